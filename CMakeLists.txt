@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.18)
+project(isotrain VERSION 0.1.0 LANGUAGES C)
+
+option(ISOTRAIN_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(ISOTRAIN_WERROR "Treat warnings as errors" OFF)
+option(ISOTRAIN_TESTS "Add the targets unit-tests and benchmarks" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# Assertions stay on: they guard invariants outside the inner loops.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+
+# No contraction outside the kernels, so that a sum rounds alike in a vector body and its tail.
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    -ffp-contract=off -fno-math-errno -fopenmp-simd)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 ISO_VERSION="${PROJECT_VERSION}")
+if(ISOTRAIN_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ISOTRAIN_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories(include src)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/module.cmake)
+
+# Everything, unexported names included, for the command and the tests.
+add_library(isotrain_internal STATIC)
+add_library(isotrain SHARED)
+set_target_properties(isotrain PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+foreach(module core device data comm nn backend optim train report cli)
+  if(EXISTS ${CMAKE_SOURCE_DIR}/src/${module}/CMakeLists.txt)
+    add_subdirectory(src/${module})
+  endif()
+endforeach()
+
+if(ISOTRAIN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

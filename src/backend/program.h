@@ -1,0 +1,53 @@
+/* A graph compiled for one device: its kernels, layouts and memory plan. Running allocates nothing. */
+#ifndef ISO_BACKEND_PROGRAM_H
+#define ISO_BACKEND_PROGRAM_H
+
+#include "core/pool.h"
+#include "device/device.h"
+#include "nn/graph.h"
+#include "nn/loss.h"
+
+typedef struct iso_program iso_program;
+
+/* The program borrows every pointer here for its whole life. */
+typedef struct {
+    iso_device *device;
+    iso_pool *pool;
+    const iso_graph *graph;
+    iso_loss loss;
+    int max_samples; /* in a micro-batch */
+    int workers;     /* micro-batches that may run at once; at most the pool's threads */
+    bool training;   /* false leaves out what only the backward pass needs */
+    uint64_t seed;
+} iso_program_options;
+
+/* One micro-batch. Images are float32 [samples, height, width, channels] in host memory. */
+typedef struct {
+    int samples;
+    const float *input;
+    const int32_t *labels; /* for cross entropy */
+    const float *target;   /* for mse and l1; with neither, no loss is computed */
+    const int64_t *sample_ids;
+    uint32_t epoch;
+    /* Device memory of weight_count values, all overwritten: the derivative of score->loss, then
+     * the micro-batch's statistics. NULL evaluates: running statistics, no dropout. */
+    float *gradient;
+    float *output; /* optional, host memory: receives the network's output */
+} iso_work;
+
+iso_status iso_program_compile(const iso_program_options *options, iso_program **program, iso_error *error);
+void iso_program_destroy(iso_program *program);
+
+/* Call it, outside any team, whenever the weights (device memory) have changed. They are borrowed
+ * until the next call. */
+iso_status iso_program_load_weights(iso_program *program, const float *weights, iso_error *error);
+
+/* Called by a team's leader; `worker` is the team's index. Overwrites `score`. The bits depend on
+ * the work and the weights alone: not on the worker, the team's size or max_samples. */
+iso_status iso_program_run(iso_program *program, int worker, iso_team *team, const iso_work *work,
+                           iso_score *score, iso_error *error);
+
+/* Names what decides the rounding, such as "cpu avx2". Equal text and build give equal bits. */
+const char *iso_program_numerics(const iso_program *program);
+
+#endif

@@ -1,0 +1,28 @@
+/* Whole-file reads, and writes that appear complete or not at all. Errors name the path. */
+#ifndef ISO_CORE_FILE_H
+#define ISO_CORE_FILE_H
+
+#include "core/error.h"
+
+#include <stddef.h>
+
+/* Reads a regular file of at most `limit_bytes`. The caller frees `*bytes`, which ends in an
+ * extra NUL that `*size` does not count. */
+iso_status iso_file_read(const char *path, size_t limit_bytes, char **bytes, size_t *size, iso_error *error);
+
+/* Creates the folder and its parents. */
+iso_status iso_folder_create(const char *path, iso_error *error);
+
+/* Writes go to a hidden file beside `path`; the commit syncs it, renames it and syncs the folder. */
+typedef struct iso_atomic_file iso_atomic_file;
+
+iso_status iso_atomic_file_open(const char *path, iso_atomic_file **file, iso_error *error);
+iso_status iso_atomic_file_write(iso_atomic_file *file, const void *bytes, size_t size, iso_error *error);
+iso_status iso_atomic_file_commit(iso_atomic_file *file, iso_error *error);
+/* Always call it. Without a commit it removes what was written. */
+void iso_atomic_file_close(iso_atomic_file *file);
+
+/* Open, write, commit and close in one call. */
+iso_status iso_file_replace(const char *path, const void *bytes, size_t size, iso_error *error);
+
+#endif

@@ -1,0 +1,60 @@
+/* Options declared once, in a table, and read from a node into a struct.
+ *
+ * Reading also rewrites the node to its canonical form: a map in the table's order, with every
+ * default filled in and every value in one spelling. What was read can thus be saved, compared,
+ * and read again with the same result. */
+#ifndef ISO_CORE_OPTION_H
+#define ISO_CORE_OPTION_H
+
+#include "core/node.h"
+
+#include <stdint.h>
+
+enum {
+    ISO_REALS_MAX = 16
+};
+
+typedef struct {
+    int count;
+    double values[ISO_REALS_MAX];
+} iso_reals;
+
+typedef enum {
+    ISO_OPTION_BOOL,   /* bool */
+    ISO_OPTION_INT,    /* int */
+    ISO_OPTION_INT64,  /* int64_t */
+    ISO_OPTION_REAL,   /* double */
+    ISO_OPTION_CHOICE, /* int or an enum: the index into `words`, matched in any letter case */
+    ISO_OPTION_PAIR,   /* int[2], from N or [height, width] */
+    ISO_OPTION_REALS,  /* iso_reals, from a number or a list */
+    ISO_OPTION_TEXT,   /* const char *, borrowed from the node */
+    ISO_OPTION_NODE,   /* iso_node *, borrowed: the caller reads it */
+} iso_option_type;
+
+/* A table ends with {0}. Its first row is the main option, which `name: VALUE` sets. */
+typedef struct {
+    const char *name;
+    iso_option_type type;
+    size_t offset;
+    /* The default as YAML. NULL: required. "": optional, and the field is left as it was. */
+    const char *fallback;
+    double least, most; /* inclusive bounds of numbers; both 0: any finite number */
+    /* Ends with NULL. For INT and PAIR: words allowed in place of a number, stored as -1 - index. */
+    const char *const *words;
+} iso_option;
+
+/* Reads `node` (a map, null for all defaults, or else the main option's value) into `values`.
+ * `owner` names the thing in messages. An unknown key is an error with the nearest known one. */
+iso_status iso_options_read(const iso_option *table, const char *owner, iso_node *node, void *values,
+                            iso_error *error);
+
+/* Opens a list item written as `name`, `name: VALUE` or `name: {options}`, and rewrites it to a map
+ * of that one key. `names` ends with NULL; `what` is "layer" or "transform". `*index` is the
+ * name's place in `names`; `*options` is borrowed, and is what iso_options_read takes. */
+iso_status iso_item_open(iso_node *item, const char *what, const char *const *names, int *index,
+                         iso_node **options, iso_error *error);
+
+/* The entry of the NULL-ended `words` that is nearest to `word` in spelling. */
+const char *iso_nearest_word(const char *word, const char *const *words);
+
+#endif

@@ -1,0 +1,16 @@
+/* Which micro-batches of a step belong to which process. The loader and the sum both follow it. */
+#ifndef ISO_CORE_SHARE_H
+#define ISO_CORE_SHARE_H
+
+#include <stdint.h>
+
+/* first <= index < end */
+typedef struct {
+    int64_t first, end;
+} iso_range;
+
+/* Shares are contiguous, in rank order, disjoint and complete; none is longer than
+ * ceil(count / ranks), and some may be empty. */
+iso_range iso_share(int64_t count, int ranks, int rank);
+
+#endif

@@ -1,0 +1,32 @@
+/* Memory that a back end computes on. Code above the back end may offset a device pointer but never
+ * dereferences it, unless `host_visible` is set. Work runs in the order it was asked for, and is
+ * complete only after `wait`. Every function may be called from several threads. */
+#ifndef ISO_DEVICE_DEVICE_H
+#define ISO_DEVICE_DEVICE_H
+
+#include "core/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct iso_device iso_device;
+
+struct iso_device {
+    const char *name;
+    bool host_visible;
+    /* Zeroed; NULL when memory runs out. */
+    float *(*allocate)(iso_device *device, size_t count);
+    void (*release)(iso_device *device, float *memory);
+    void (*upload)(iso_device *device, float *to, const float *host, size_t count);
+    void (*download)(iso_device *device, float *host, const float *from, size_t count);
+    void (*copy)(iso_device *device, float *to, const float *from, size_t count);
+    /* sum[i] = left[i] + right[i]; `sum` may be either operand. */
+    void (*add)(iso_device *device, float *sum, const float *left, const float *right, size_t count);
+    /* Reports any failure of the work before it. */
+    iso_status (*wait)(iso_device *device, iso_error *error);
+};
+
+/* The processor and its memory. Never destroyed. */
+iso_device *iso_device_host(void);
+
+#endif

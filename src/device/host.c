@@ -1,0 +1,48 @@
+#include "core/memory.h"
+#include "device/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static float *host_allocate(iso_device *device, size_t count) {
+    (void)device;
+    return iso_allocate(count, sizeof(float));
+}
+
+static void host_release(iso_device *device, float *memory) {
+    (void)device;
+    free(memory);
+}
+
+static void host_copy(iso_device *device, float *to, const float *from, size_t count) {
+    (void)device;
+    memmove(to, from, count * sizeof(float));
+}
+
+static void host_add(iso_device *device, float *sum, const float *left, const float *right, size_t count) {
+    (void)device;
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        sum[i] = left[i] + right[i];
+}
+
+static iso_status host_wait(iso_device *device, iso_error *error) {
+    (void)device;
+    (void)error;
+    return ISO_OK;
+}
+
+iso_device *iso_device_host(void) {
+    static iso_device host = {
+        .name = "cpu",
+        .host_visible = true,
+        .allocate = host_allocate,
+        .release = host_release,
+        .upload = host_copy,
+        .download = host_copy,
+        .copy = host_copy,
+        .add = host_add,
+        .wait = host_wait,
+    };
+    return &host;
+}
