@@ -1,0 +1,1 @@
+isotrain_module(data PACKAGES libjpeg libpng libexif zlib libxxhash LIBRARIES Threads::Threads m)

@@ -1,0 +1,70 @@
+/* A recipe's `data` node, opened: its splits, classes, transforms and cache.
+ * No call here is collective: the same node and files give the same result in every process. */
+#ifndef ISO_DATA_DATA_H
+#define ISO_DATA_DATA_H
+
+#include "core/node.h"
+#include "data/shape.h"
+
+#include <stdint.h>
+
+typedef struct iso_data iso_data;
+
+typedef enum {
+    ISO_SPLIT_TRAIN,
+    ISO_SPLIT_VALIDATION,
+    ISO_SPLIT_TEST,
+    ISO_SPLITS,
+} iso_split;
+
+typedef struct {
+    const char *folder;  /* the recipe's folder, for relative paths; NULL: the working directory */
+    int local_processes; /* processes on this machine, which share the cache's budget; 0 counts as 1 */
+} iso_data_options;
+
+/* The pointers live as long as the iso_data. */
+typedef struct {
+    iso_sample_shape input;
+    iso_sample_shape target; /* all 0 when the target is a label */
+    int classes;             /* 0 when the target is no label */
+    const char *const *class_names;
+    int64_t samples[ISO_SPLITS];             /* 0 for a split that the recipe lacks */
+    const int64_t *label_counts[ISO_SPLITS]; /* `classes` values each */
+    uint64_t hash;         /* of each split's names and labels, in order; no machine's path is in it */
+    int64_t ignored_files; /* hidden files, READMEs and the like */
+    bool shuffle;          /* for iso_plan */
+} iso_data_info;
+
+/* Lists the files and checks the first sample of each split. Rewrites `node` to its canonical form,
+ * with absolute paths and measured values filled in, and keeps no pointer into it. */
+iso_status iso_data_open(iso_node *node, const iso_data_options *options, iso_data **data, iso_error *error);
+
+/* How a model's inputs are made, for its metadata: target, channels, classes, input size and transforms.
+ * It holds no path. The caller destroys it; NULL when memory runs out. */
+iso_node *iso_data_describe(const iso_data *data);
+
+/* Opens `path` as ISO_SPLIT_TEST, the only split, with the classes and transforms of a description.
+ * Of a folder that holds splits it takes the test split, else the validation split. */
+iso_status iso_data_open_described(const iso_node *description, const char *path,
+                                   const iso_data_options *options, iso_data **data, iso_error *error);
+
+/* Destroy its loaders first. */
+void iso_data_destroy(iso_data *data);
+
+const iso_data_info *iso_data_get_info(const iso_data *data);
+
+/* "train", "validation" or "test". */
+const char *iso_split_name(iso_split split);
+
+enum {
+    ISO_SAMPLE_NAME_BYTES = 4096
+};
+
+/* A sample's name below its source, such as "roses/1.jpg" or "train-images-idx3-ubyte#17". */
+void iso_data_sample_name(const iso_data *data, iso_split split, int64_t index,
+                          char name[ISO_SAMPLE_NAME_BYTES]);
+
+/* An index into class_names, or -1 when the target is no label. */
+int32_t iso_data_sample_label(const iso_data *data, iso_split split, int64_t index);
+
+#endif
