@@ -1,0 +1,42 @@
+/* `-n` and `--hosts`: the command runs itself again under mpirun.
+ *
+ *     int main(int argc, char **argv) {
+ *         iso_launch_begin();
+ *         parse the arguments;
+ *         if (iso_launch_needed(&options))  iso_launch(&options, argv, &exit_status, &error);
+ *         else                              iso_group_join, the work, print any error, iso_group_destroy;
+ *         return iso_launch_end(exit_status);
+ *     }
+ *
+ * In a launched process, print through stdio's stdout and stderr. What is written straight to
+ * descriptors 1 and 2 counts as MPI's own noise, and is shown only when the job fails without a word. */
+#ifndef ISO_CLI_LAUNCH_H
+#define ISO_CLI_LAUNCH_H
+
+#include "core/error.h"
+
+#include <stdbool.h>
+
+typedef struct {
+    int processes;     /* 0: not given, which is one for each host */
+    const char *hosts; /* "a,b", or NULL */
+} iso_launch_options;
+
+/* The first and last thing in main. They do nothing unless iso_launch started this process.
+ * iso_launch_end hands the status to the launcher, and returns what main should return. */
+void iso_launch_begin(void);
+int iso_launch_end(int exit_status);
+
+/* False for one local process, and for a process that is already one of a job's several. */
+bool iso_launch_needed(const iso_launch_options *options);
+
+/* Runs this executable with main's `argv` and waits. ISO_OK: the processes have said what there was to
+ * say, and `*exit_status` is theirs. Otherwise the caller prints the error. INT, TERM, HUP and USR1
+ * reach the processes as USR1; if they die of it, this process dies of the signal it got. */
+iso_status iso_launch(const iso_launch_options *options, char *const *argv, int *exit_status,
+                      iso_error *error);
+
+/* The width of the terminal that standard error ends at, through the launcher too; 0 if it is none. */
+int iso_terminal_columns(void);
+
+#endif

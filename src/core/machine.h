@@ -1,0 +1,33 @@
+/* The cores that a process may use, and its part of them when it has neighbours. */
+#ifndef ISO_CORE_MACHINE_H
+#define ISO_CORE_MACHINE_H
+
+#include <stdint.h>
+
+enum {
+    ISO_CPU_WORDS = 32 /* of 64 logical processors each */
+};
+
+typedef struct {
+    uint64_t cpus[ISO_CPU_WORDS]; /* the affinity mask */
+    int logical_cores;            /* in the mask; at least 1 */
+    int physical_cores;           /* the same, counting hardware threads of one core once */
+    double quota_cores;           /* the cgroup's limit on processor time; 0 without one */
+} iso_machine;
+
+/* Describes process `pid`, or the caller for 0. What cannot be read is assumed not to limit. */
+iso_machine iso_machine_probe(int pid);
+
+/* The same, with /proc and /sys looked up below `root` and the mask given. */
+iso_machine iso_machine_read(const char *root, const uint64_t cpus[ISO_CPU_WORDS]);
+
+typedef struct {
+    int compute_threads; /* one for each physical core; at least 1 */
+    int logical_cores;   /* for compute and loader threads together; 0 when processes outnumber them */
+} iso_budget;
+
+/* One process's part. `neighbours` processes run on the host, and the masks of `sharers` of them
+ * overlap this one's; both count the process itself. */
+iso_budget iso_machine_budget(const iso_machine *machine, int sharers, int neighbours);
+
+#endif

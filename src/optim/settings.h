@@ -1,0 +1,48 @@
+/* A recipe's `optimizer` and `schedule`, and the learning rate that follows from them. */
+#ifndef ISO_OPTIM_SETTINGS_H
+#define ISO_OPTIM_SETTINGS_H
+
+#include "core/option.h"
+
+typedef enum {
+    ISO_OPTIMIZER_ADAM,
+    ISO_OPTIMIZER_ADAMW,
+    ISO_OPTIMIZER_SGD,
+} iso_optimizer_kind;
+
+typedef struct {
+    iso_optimizer_kind kind;
+    double learning_rate, weight_decay;
+    double momentum;              /* sgd */
+    bool nesterov;                /* sgd */
+    double beta1, beta2, epsilon; /* adam and adamw */
+    double clip_norm;             /* 0: off */
+    int64_t scale_from_batch;     /* 0: off */
+} iso_optimizer_settings;
+
+typedef enum {
+    ISO_SCHEDULE_CONSTANT,
+    ISO_SCHEDULE_STEP,
+    ISO_SCHEDULE_COSINE, /* the only one that depends on the number of epochs */
+} iso_schedule_kind;
+
+typedef struct {
+    iso_schedule_kind kind;
+    double warmup_epochs;
+    iso_reals milestones; /* step: in epochs */
+    double factor;        /* step */
+} iso_schedule;
+
+/* Both read the value of their recipe key, where a null node means all defaults, and rewrite it to its
+ * canonical form. */
+iso_status iso_optimizer_settings_read(iso_node *node, iso_optimizer_settings *settings, iso_error *error);
+iso_status iso_schedule_read(iso_node *node, iso_schedule *schedule, iso_error *error);
+
+/* The learning rate after scale_from_batch. */
+double iso_optimizer_base_rate(const iso_optimizer_settings *settings, int64_t batch);
+
+/* The rate of a step is the base rate times this. Steps count from 0. */
+double iso_schedule_factor(const iso_schedule *schedule, int64_t step, int64_t steps_per_epoch,
+                           int64_t epochs);
+
+#endif
