@@ -26,7 +26,8 @@ typedef struct iso_node {
     struct iso_node **children;
 } iso_node;
 
-/* Parses YAML, of which JSON is a subset. The caller destroys `*node`. */
+/* Parses YAML, of which JSON is a subset, from UTF-8 or UTF-16. Aliases and merge keys are expanded.
+ * An origin that starts with "--" is a command-line flag and has no lines. The caller destroys `*node`. */
 iso_status iso_node_parse(const char *text, size_t size, const char *origin, iso_node **node,
                           iso_error *error);
 void iso_node_destroy(iso_node *node);
@@ -34,6 +35,8 @@ void iso_node_destroy(iso_node *node);
 /* These return NULL when memory runs out. */
 iso_node *iso_node_create(iso_node_kind kind);
 iso_node *iso_node_scalar(const char *format, ...) ISO_PRINTF(1);
+iso_node *iso_node_text(const char *text); /* stays text, even if it reads "1" or "true" */
+iso_node *iso_node_real(double value);     /* null unless finite */
 iso_node *iso_node_copy(const iso_node *node);
 char *iso_node_to_yaml(const iso_node *node);
 char *iso_node_to_json(const iso_node *node); /* one line */
@@ -45,6 +48,13 @@ iso_node *iso_node_get(const iso_node *map, const char *key);
 iso_status iso_node_set(iso_node *map, const char *key, iso_node *child, iso_error *error);
 iso_status iso_node_append(iso_node *list, iso_node *child, iso_error *error);
 void iso_node_remove(iso_node *map, const char *key);
+
+/* Gives `node` the value of `value`, which it takes (NULL: out of memory). `node` keeps its address,
+ * key, origin and line. */
+iso_status iso_node_assign(iso_node *node, iso_node *value, iso_error *error);
+
+/* Gives `node` and all below it the origin and line of `from`. False when memory runs out. */
+bool iso_node_locate(iso_node *node, const iso_node *from);
 
 void iso_node_error_set(const iso_node *node, iso_error *error, const char *format, ...) ISO_PRINTF(3);
 

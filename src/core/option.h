@@ -2,7 +2,8 @@
  *
  * Reading also rewrites the node to its canonical form: a map in the table's order, with every
  * default filled in and every value in one spelling. What was read can thus be saved, compared,
- * and read again with the same result. */
+ * and read again with the same result. A pair of equal numbers and a list of one number are
+ * spelled as that number. A key whose value is null counts as absent. */
 #ifndef ISO_CORE_OPTION_H
 #define ISO_CORE_OPTION_H
 
@@ -53,6 +54,9 @@ iso_status iso_options_read(const iso_option *table, const char *owner, iso_node
  * name's place in `names`; `*options` is borrowed, and is what iso_options_read takes. */
 iso_status iso_item_open(iso_node *item, const char *what, const char *const *names, int *index,
                          iso_node **options, iso_error *error);
+
+/* After its options are read, turns an item that has none back into its bare name. */
+iso_status iso_item_close(iso_node *item, iso_error *error);
 
 /* The entry of the NULL-ended `words` that is nearest to `word` in spelling. */
 const char *iso_nearest_word(const char *word, const char *const *words);

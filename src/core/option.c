@@ -1,0 +1,195 @@
+/* Matching a node's keys with a table of options, and opening list items. */
+#include "core/option.h"
+
+#include "core/memory.h"
+#include "core/option_value.h"
+#include "core/scalar.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    OPTIONS_MAX = 64,
+    WORD_MAX = 64
+};
+
+/* Levenshtein's distance in any letter case, over the first WORD_MAX bytes. */
+static int edit_distance(const char *first, const char *second) {
+    int rows = (int)strnlen(first, WORD_MAX), columns = (int)strnlen(second, WORD_MAX);
+    int row[WORD_MAX + 1] = {0};
+    for (int j = 0; j <= columns; j++)
+        row[j] = j;
+    for (int i = 1; i <= rows; i++) {
+        int diagonal = row[0];
+        row[0] = i;
+        for (int j = 1; j <= columns; j++) {
+            int replace = diagonal + (iso_ascii_lower(first[i - 1]) != iso_ascii_lower(second[j - 1]));
+            int insert = ISO_MIN(row[j], row[j - 1]) + 1;
+            diagonal = row[j];
+            row[j] = ISO_MIN(replace, insert);
+        }
+    }
+    return row[columns];
+}
+
+/* Whether `word` is the initials of `name`, as lr is of learning_rate. */
+static bool abbreviates(const char *word, const char *name) {
+    for (const char *at = name; *at; at++)
+        if ((at == name || at[-1] == '_') && iso_ascii_lower(*word++) != *at)
+            return false;
+    return !*word && strchr(name, '_');
+}
+
+const char *iso_nearest_word(const char *word, const char *const *words) {
+    const char *nearest = NULL;
+    int least = INT_MAX;
+    for (; *words; words++) {
+        /* A word that holds the other (batch_size, batch) ranks just behind one slip of the hand. */
+        bool related = abbreviates(word, *words) ||
+                       (strlen(word) > 2 && (strcasestr(word, *words) || strcasestr(*words, word)));
+        int distance = edit_distance(word, *words);
+        int cost = related ? ISO_MIN(WORD_MAX * distance, WORD_MAX + distance) : WORD_MAX * distance;
+        if (cost < least) {
+            least = cost;
+            nearest = *words;
+        }
+    }
+    return nearest;
+}
+
+/* Rewrites `node` to {key: its old value}. */
+static iso_status wrap(iso_node *node, const char *key, iso_error *error) {
+    iso_node *map = iso_node_create(ISO_NODE_MAP);
+    iso_status status = iso_node_set(map, key, iso_node_copy(node), error);
+    if (!status)
+        return iso_node_assign(node, map, error);
+    iso_node_destroy(map);
+    return status;
+}
+
+static iso_status refuse_key(const iso_node *map, size_t index, const char *owner, const char *const *names,
+                             iso_error *error) {
+    const iso_node *child = map->children[index], *before = index > 0 ? map->children[index - 1] : NULL;
+    double number = 0;
+    /* {rate: 0,5} is valid YAML: `rate` is 0, and `5` is a key without a value. */
+    if (child->kind == ISO_NODE_NULL && iso_real_parse(child->key, &number) && before && before->text)
+        return iso_node_fail(child, error, "%s: '%s: %s,%s' needs a decimal point, not a comma", owner,
+                             before->key, before->text, child->key);
+    if (strpbrk(child->key, ":="))
+        return iso_node_fail(child, error, "%s: in '%s', put a colon and a space after the key", owner,
+                             child->key);
+    return iso_node_fail(child, error, "%s: unknown key '%.100s'; did you mean '%s'? Choose from %s", owner,
+                         child->key, iso_nearest_word(child->key, names), iso_word_list_format(names).text);
+}
+
+static iso_status check_keys(const iso_option *table, const char *owner, const iso_node *map,
+                             iso_error *error) {
+    const char *names[OPTIONS_MAX + 1] = {0};
+    for (int i = 0; table[i].name; i++) {
+        assert(i < OPTIONS_MAX);
+        names[i] = table[i].name;
+    }
+    for (size_t i = 0; i < map->count; i++) {
+        int found = iso_word_find(map->children[i]->key, names);
+        if (found < 0 || strcmp(names[found], map->children[i]->key) != 0)
+            return refuse_key(map, i, owner, names, error);
+    }
+    return ISO_OK;
+}
+
+/* The default stands where its map does, so that later errors about it have a place too. */
+static iso_status add_default(const iso_option *option, iso_node *map, iso_error *error) {
+    iso_node *value = NULL;
+    iso_status status = iso_node_parse(option->fallback, strlen(option->fallback), NULL, &value, error);
+    if (status)
+        return status;
+    if (iso_node_locate(value, map))
+        return iso_node_set(map, option->name, value, error);
+    iso_node_destroy(value);
+    return iso_fail_memory(error);
+}
+
+static iso_status read_option(const iso_option *option, const char *owner, iso_node *map, void *values,
+                              iso_error *error) {
+    iso_node *value = iso_node_get(map, option->name);
+    if (!value || value->kind == ISO_NODE_NULL) {
+        if (!option->fallback)
+            return iso_node_fail(value ? value : map, error, "%s needs a value for '%s'", owner,
+                                 option->name);
+        if (!*option->fallback) {
+            iso_node_remove(map, option->name);
+            return ISO_OK;
+        }
+        iso_status status = add_default(option, map, error);
+        if (status)
+            return status;
+        value = iso_node_get(map, option->name);
+    }
+    return iso_option_read_value(option, owner, value, (char *)values + option->offset, error);
+}
+
+static void sort_keys(const iso_option *table, iso_node *map) {
+    size_t sorted = 0;
+    for (; table->name; table++)
+        for (size_t i = sorted; i < map->count; i++)
+            if (strcmp(map->children[i]->key, table->name) == 0) {
+                iso_node *child = map->children[i];
+                map->children[i] = map->children[sorted];
+                map->children[sorted++] = child;
+                break;
+            }
+}
+
+iso_status iso_options_read(const iso_option *table, const char *owner, iso_node *node, void *values,
+                            iso_error *error) {
+    if (node->kind == ISO_NODE_NULL)
+        node->kind = ISO_NODE_MAP;
+    if (!table->name && (node->kind != ISO_NODE_MAP || node->count > 0))
+        return iso_node_fail(node, error, "%s takes no options", owner);
+    iso_status status = node->kind == ISO_NODE_MAP ? ISO_OK : wrap(node, table->name, error);
+    if (!status)
+        status = check_keys(table, owner, node, error);
+    for (const iso_option *option = table; !status && option->name; option++)
+        status = read_option(option, owner, node, values, error);
+    if (!status)
+        sort_keys(table, node);
+    return status;
+}
+
+iso_status iso_item_open(iso_node *item, const char *what, const char *const *names, int *index,
+                         iso_node **options, iso_error *error) {
+    bool bare = item->kind == ISO_NODE_SCALAR;
+    if (item->kind == ISO_NODE_MAP && item->count > 1)
+        return iso_node_fail(item->children[1], error,
+                             "a %s has one name, but '%s' stands beside '%s'; indent options further, as in "
+                             "'- NAME: {OPTION: VALUE}', and start each %s with '- '",
+                             what, item->children[1]->key, item->children[0]->key, what);
+    if (!bare && (item->kind != ISO_NODE_MAP || item->count == 0))
+        return iso_node_fail(item, error, "a %s is written NAME, 'NAME: VALUE' or 'NAME: {OPTIONS}'", what);
+    const char *name = bare ? item->text : item->children[0]->key;
+    *index = iso_word_find(name, names);
+    if (*index < 0 && strchr(name, ':'))
+        return iso_node_fail(item, error, "%s '%.100s' needs a space after its colon", what, name);
+    if (*index < 0)
+        return iso_node_fail(item, error, "unknown %s '%.100s'; did you mean '%s'? Choose from %s", what,
+                             name, iso_nearest_word(name, names), iso_word_list_format(names).text);
+    iso_status status = bare ? iso_node_assign(item, iso_node_create(ISO_NODE_NULL), error) : ISO_OK;
+    if (!status && bare)
+        status = wrap(item, names[*index], error);
+    if (status)
+        return status;
+    *options = item->children[0];
+    memcpy((*options)->key, names[*index], strlen((*options)->key)); /* only the case differs */
+    return ISO_OK;
+}
+
+iso_status iso_item_close(iso_node *item, iso_error *error) {
+    if (item->kind != ISO_NODE_MAP || item->count != 1)
+        return ISO_OK;
+    const iso_node *options = item->children[0];
+    if (options->kind != ISO_NODE_MAP || options->count > 0)
+        return ISO_OK;
+    return iso_node_assign(item, iso_node_scalar("%s", options->key), error);
+}
