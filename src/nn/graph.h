@@ -26,7 +26,7 @@ typedef struct {
     iso_shape input, output;
     int layer_count, tensor_count;
     iso_layer *layers;
-    iso_tensor *tensors;
+    iso_tensor *tensors;     /* in the order of their offsets */
     int64_t parameter_count; /* the trainable part */
     int64_t weight_count;    /* parameters and running statistics */
 } iso_graph;

@@ -17,6 +17,13 @@ static inline int64_t iso_shape_size(iso_shape shape) {
     return (int64_t)shape.height * shape.width * shape.channels;
 }
 
+typedef struct {
+    char text[48];
+} iso_shape_text;
+
+/* "32x32x3" as height, width and channels; "128" when flat. */
+iso_shape_text iso_shape_format(iso_shape shape);
+
 typedef enum {
     ISO_LAYER_CONV,
     ISO_LAYER_TRANSPOSED_CONV,
@@ -85,7 +92,8 @@ typedef struct {
 
 const char *iso_layer_name(iso_layer_kind kind);
 
-/* The reference: slow and plain, with sums in double. It allocates nothing. */
+/* The reference: slow and plain, with long sums in double. It allocates nothing. The backward pass
+ * is what writes to `gradient`, batch norm's statistics included. */
 void iso_layer_forward(const iso_layer *layer, const iso_layer_call *call);
 void iso_layer_backward(const iso_layer *layer, const iso_layer_call *call);
 

@@ -4,7 +4,7 @@
 
 #include "nn/graph.h"
 
-/* Both are UTF-8. The keys "format" and "isotrain_format" (the version) belong to the file itself. */
+/* Both are UTF-8. The file itself sets "format", "isotrain_format" and "isotrain_fingerprint". */
 typedef struct {
     const char *key, *value;
 } iso_metadata;
@@ -23,7 +23,8 @@ void iso_model_file_close(iso_model_file *file);
 /* Borrowed from `file`; NULL when it lacks the key. */
 const char *iso_model_file_metadata(const iso_model_file *file, const char *key);
 
-/* Fills weight_count values in host memory. The file must hold exactly the graph's tensors. */
+/* Fills weight_count values in host memory. The file must hold exactly the graph's tensors,
+ * and they must match its fingerprint. */
 iso_status iso_model_file_load(const iso_model_file *file, const iso_graph *graph, float *weights,
                                iso_error *error);
 

@@ -1,0 +1,1 @@
+isotrain_module(nn PACKAGES jansson libxxhash LIBRARIES m)

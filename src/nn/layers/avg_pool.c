@@ -1,0 +1,34 @@
+/* nn.AvgPool2d. The padding counts as zeros, so the divisor is always the window's area. */
+#include "nn/window.h"
+
+#include <string.h>
+
+void iso_average_forward(const iso_layer *layer, const iso_layer_call *call) {
+    int taps = iso_window_taps(&layer->window);
+    for (int64_t i = 0; i < call->samples * iso_shape_size(layer->output); i++) {
+        iso_point point = iso_point_at(layer->output, i);
+        double sum = 0;
+        for (int tap = 0; tap < taps; tap++) {
+            int64_t at = iso_window_tap(&layer->window, layer->input, point, tap);
+            if (at >= 0)
+                sum += call->input[at];
+        }
+        call->output[i] = (float)(sum / taps);
+    }
+}
+
+void iso_average_backward(const iso_layer *layer, const iso_layer_call *call) {
+    int taps = iso_window_taps(&layer->window);
+    memset(call->input_gradient, 0, (size_t)iso_input_count(layer, call) * sizeof(float));
+    for (int64_t i = 0; i < call->samples * iso_shape_size(layer->output); i++) {
+        iso_point point = iso_point_at(layer->output, i);
+        for (int tap = 0; tap < taps; tap++) {
+            int64_t at = iso_window_tap(&layer->window, layer->input, point, tap);
+            if (at >= 0)
+                call->input_gradient[at] += call->output_gradient[i] / (float)taps;
+        }
+    }
+}
+
+const iso_layer_type iso_avg_pool_type = {"avg_pool", iso_pool_options,    iso_pool_shape,
+                                          NULL,       iso_average_forward, iso_average_backward};

@@ -1,0 +1,29 @@
+/* nn.Flatten. PyTorch's images are [channels, height, width], so this is a transposition. */
+#include "nn/layer_type.h"
+
+static iso_status shape(iso_layer *layer, const iso_layer_context *context, iso_error *error) {
+    (void)context;
+    (void)error;
+    layer->output = (iso_shape){1, 1, (int)iso_shape_size(layer->input), true};
+    return ISO_OK;
+}
+
+/* [samples, rows, columns] to [samples, columns, rows] */
+static void transpose(const float *from, int samples, int64_t rows, int64_t columns, float *to) {
+    for (int sample = 0; sample < samples; sample++, to += rows * columns)
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t column = 0; column < columns; column++)
+                to[column * rows + row] = *from++;
+}
+
+static void forward(const iso_layer *layer, const iso_layer_call *call) {
+    int64_t pixels = (int64_t)layer->input.height * layer->input.width;
+    transpose(call->input, call->samples, pixels, layer->input.channels, call->output);
+}
+
+static void backward(const iso_layer *layer, const iso_layer_call *call) {
+    int64_t pixels = (int64_t)layer->input.height * layer->input.width;
+    transpose(call->output_gradient, call->samples, layer->input.channels, pixels, call->input_gradient);
+}
+
+const iso_layer_type iso_flatten_type = {"flatten", NULL, shape, NULL, forward, backward};
