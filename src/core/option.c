@@ -69,6 +69,15 @@ static iso_status wrap(iso_node *node, const char *key, iso_error *error) {
     return status;
 }
 
+static iso_status name_main_option(iso_node *map, const char *name, iso_error *error) {
+    const iso_node *value = iso_node_get(map, ISO_OPTION_MAIN);
+    iso_status status = ISO_OK;
+    if (value && !iso_node_get(map, name))
+        status = iso_node_set(map, name, iso_node_copy(value), error);
+    iso_node_remove(map, ISO_OPTION_MAIN);
+    return status;
+}
+
 static iso_status refuse_key(const iso_node *map, size_t index, const char *owner, const char *const *names,
                              iso_error *error) {
     const iso_node *child = map->children[index], *before = index > 0 ? map->children[index - 1] : NULL;
@@ -149,6 +158,8 @@ iso_status iso_options_read(const iso_option *table, const char *owner, iso_node
     if (!table->name && (node->kind != ISO_NODE_MAP || node->count > 0))
         return iso_node_fail(node, error, "%s takes no options", owner);
     iso_status status = node->kind == ISO_NODE_MAP ? ISO_OK : wrap(node, table->name, error);
+    if (!status)
+        status = name_main_option(node, table->name, error);
     if (!status)
         status = check_keys(table, owner, node, error);
     for (const iso_option *option = table; !status && option->name; option++)

@@ -44,6 +44,10 @@ typedef struct {
     const char *const *words;
 } iso_option;
 
+/* A key that stands for the main option, for code that adds an option to `name: VALUE` without knowing
+ * the table. The main option under its own name overrides it. */
+#define ISO_OPTION_MAIN ""
+
 /* Reads `node` (a map, null for all defaults, or else the main option's value) into `values`.
  * `owner` names the thing in messages. An unknown key is an error with the nearest known one. */
 iso_status iso_options_read(const iso_option *table, const char *owner, iso_node *node, void *values,
