@@ -1,0 +1,155 @@
+#include "cli/arguments.h"
+
+#include "core/memory.h"
+#include "core/option.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum {
+    FLAG_SWITCH, /* bool */
+    FLAG_COUNT,  /* int */
+    FLAG_TEXT,   /* const char * */
+    FLAG_LIST,   /* iso_word_list */
+} flag_type;
+
+typedef struct {
+    const char *name, *value;
+    unsigned group; /* 0: every command */
+    flag_type type;
+    size_t offset;
+    int least, most;
+    const char *help;
+} flag;
+
+#define AT(member) offsetof(iso_arguments, member)
+
+static const flag flags[] = {
+    {"--out", "RUN", ISO_FLAGS_RUN_FOLDER, FLAG_TEXT, AT(out), 0, 0,
+     "the run folder (default: runs/<name of the recipe>)"},
+    {"--fresh", "", ISO_FLAGS_RUN_FOLDER, FLAG_SWITCH, AT(fresh), 0, 0,
+     "move an earlier run in that folder aside"},
+    {"--set", "KEY=VALUE", ISO_FLAGS_RECIPE, FLAG_LIST, AT(settings), 0, 0,
+     "change a recipe key; null removes it; repeatable"},
+    {"-n", "PROCESSES", ISO_FLAGS_COMPUTE, FLAG_COUNT, AT(processes), 1, 1 << 20,
+     "start this many processes (default: 1)"},
+    {"--hosts", "A,B", ISO_FLAGS_COMPUTE, FLAG_TEXT, AT(hosts), 0, 0, "start them on these machines"},
+    {"--threads", "T", ISO_FLAGS_COMPUTE, FLAG_COUNT, AT(threads), 1, 4096,
+     "compute threads a process (default: its share of the cores)"},
+    {"--loader-threads", "L", ISO_FLAGS_COMPUTE, FLAG_COUNT, AT(loader_threads), 0, 4096,
+     "background threads a process that load data"},
+    {"--device", "DEVICE", ISO_FLAGS_COMPUTE, FLAG_TEXT, AT(device), 0, 0, "auto (the default) or cpu"},
+    {"--json", "", ISO_FLAGS_RESULTS, FLAG_SWITCH, AT(json), 0, 0, "print the result as JSON"},
+    {"--help", "", 0, FLAG_SWITCH, AT(help), 0, 0, "print this page"},
+};
+
+static bool takes(const iso_command *command, const flag *row) {
+    return row->group == 0 || (command->flags & row->group);
+}
+
+/* Matches `--name`, `--name=VALUE` and `-nVALUE`. `*value` is NULL for the first. */
+static const flag *find_flag(const iso_command *command, const char *word, const char **value) {
+    for (const flag *row = flags; row < flags + ISO_COUNT(flags); row++) {
+        size_t length = strlen(row->name);
+        if (!takes(command, row) || strncmp(word, row->name, length) != 0)
+            continue;
+        const char *rest = word + length;
+        *value = *rest == '\0' ? NULL : rest + (*rest == '=');
+        if (*rest == '\0' || *rest == '=' || (length == 2 && *rest >= '0' && *rest <= '9'))
+            return row;
+    }
+    return NULL;
+}
+
+static iso_status refuse_flag(const iso_command *command, const char *word, iso_error *error) {
+    const char *names[ISO_COUNT(flags) + 1] = {0};
+    for (size_t i = 0, count = 0; i < ISO_COUNT(flags); i++)
+        if (takes(command, &flags[i]))
+            names[count++] = flags[i].name;
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    return iso_fail(error, ISO_ERROR_USAGE, "%s has no flag %s; the nearest is %s (see isotrain %s --help)",
+                    command->name, name, iso_nearest_word(name, names), command->name);
+}
+
+static iso_status store(const flag *row, const char *value, iso_arguments *arguments, iso_error *error) {
+    void *field = (char *)arguments + row->offset;
+    if (row->type == FLAG_SWITCH) {
+        *(bool *)field = true;
+        return value ? iso_fail(error, ISO_ERROR_USAGE, "%s takes no value", row->name) : ISO_OK;
+    }
+    if (!value || !*value)
+        return iso_fail(error, ISO_ERROR_USAGE, "%s needs a value: %s %s", row->name, row->name, row->value);
+    if (row->type == FLAG_TEXT) {
+        *(const char **)field = value;
+    } else if (row->type == FLAG_LIST) {
+        iso_word_list *list = field;
+        list->items[list->count++] = value;
+    } else {
+        char *end = NULL;
+        long number = strtol(value, &end, 10);
+        if (*end || number < row->least || number > row->most)
+            return iso_fail(error, ISO_ERROR_USAGE, "%s takes a whole number from %d to %d, not '%s'",
+                            row->name, row->least, row->most, value);
+        *(int *)field = (int)number;
+    }
+    return ISO_OK;
+}
+
+static iso_status check_operands(const iso_command *command, const iso_word_list *operands,
+                                 iso_error *error) {
+    if (operands->count < command->operands_least)
+        return iso_fail(error, ISO_ERROR_USAGE, "an argument is missing; the form is: isotrain %s %s",
+                        command->name, command->operands);
+    if (operands->count > command->operands_most)
+        return iso_fail(error, ISO_ERROR_USAGE, "unexpected argument '%s'; the form is: isotrain %s %s",
+                        operands->items[command->operands_most], command->name, command->operands);
+    return ISO_OK;
+}
+
+iso_status iso_arguments_parse(const iso_command *command, int argc, char **argv, iso_arguments *arguments,
+                               iso_error *error) {
+    *arguments = (iso_arguments){.argc = argc, .argv = argv, .loader_threads = -1};
+    arguments->operands.items = calloc((size_t)argc, sizeof(const char *));
+    arguments->settings.items = calloc((size_t)argc, sizeof(const char *));
+    if (!arguments->operands.items || !arguments->settings.items)
+        return iso_fail_memory(error);
+
+    bool flags_ended = false;
+    for (int i = 2; i < argc; i++) {
+        const char *word = strcmp(argv[i], "-h") == 0 ? "--help" : argv[i];
+        if (flags_ended || word[0] != '-') {
+            arguments->operands.items[arguments->operands.count++] = argv[i];
+            continue;
+        }
+        if (strcmp(word, "--") == 0) {
+            flags_ended = true;
+            continue;
+        }
+        const char *value = NULL;
+        const flag *row = find_flag(command, word, &value);
+        if (!row)
+            return refuse_flag(command, word, error);
+        if (!value && row->type != FLAG_SWITCH && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
+            value = argv[++i];
+        iso_status status = store(row, value, arguments, error);
+        if (status)
+            return status;
+    }
+    return arguments->help ? ISO_OK : check_operands(command, &arguments->operands, error);
+}
+
+void iso_arguments_release(iso_arguments *arguments) {
+    free(arguments->operands.items);
+    free(arguments->settings.items);
+}
+
+void iso_command_print_help(const iso_command *command) {
+    printf("Usage: isotrain %s %s [FLAGS]\n\n%s.\n\nFlags:\n", command->name, command->operands,
+           command->purpose);
+    for (const flag *row = flags; row < flags + ISO_COUNT(flags); row++)
+        if (takes(command, row))
+            printf("  %s %-*s %s\n", row->name, 19 - (int)strlen(row->name), row->value, row->help);
+    printf("\nExamples:\n%s", command->examples);
+}

@@ -1,0 +1,50 @@
+/* The command line: flags declared once, for the parser and for --help. */
+#ifndef ISO_CLI_ARGUMENTS_H
+#define ISO_CLI_ARGUMENTS_H
+
+#include "core/error.h"
+
+#include <stdbool.h>
+
+/* The groups of flags that a command takes. */
+enum {
+    ISO_FLAGS_COMPUTE = 1 << 0,
+    ISO_FLAGS_RECIPE = 1 << 1,
+    ISO_FLAGS_RESULTS = 1 << 2,
+    ISO_FLAGS_RUN_FOLDER = 1 << 3,
+};
+
+typedef struct {
+    int count;
+    const char **items;
+} iso_word_list;
+
+/* Strings are borrowed from argv. What was not given is 0 or NULL, unless noted. */
+typedef struct {
+    int argc;
+    char **argv;
+    iso_word_list operands, settings;
+    int processes, threads;
+    int loader_threads; /* -1 when not given */
+    const char *hosts, *device, *out;
+    bool json, fresh, help;
+} iso_arguments;
+
+typedef struct {
+    const char *name, *operands, *purpose, *examples;
+    int operands_least, operands_most;
+    unsigned flags;
+    /* Prints its own errors, and returns the exit status. */
+    int (*run)(const iso_arguments *arguments);
+} iso_command;
+
+extern const iso_command iso_command_train, iso_command_eval;
+
+/* argv[1] is the command's name. Release `arguments` after a failure too. */
+iso_status iso_arguments_parse(const iso_command *command, int argc, char **argv, iso_arguments *arguments,
+                               iso_error *error);
+void iso_arguments_release(iso_arguments *arguments);
+
+void iso_command_print_help(const iso_command *command);
+
+#endif

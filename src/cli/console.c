@@ -1,0 +1,106 @@
+#include "cli/console.h"
+
+#include "cli/job.h"
+#include "cli/launch.h"
+#include "core/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BAR_SECONDS 0.1
+#define FIRST_LINE_SECONDS 5.0
+#define LINE_SECONDS 30.0
+
+#define ERASE_TO_END "\033[K"
+
+static bool speaks_utf8(void) {
+    static const char *const names[] = {"LC_ALL", "LC_CTYPE", "LANG"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        const char *value = getenv(names[i]);
+        if (value && *value)
+            return strcasestr(value, "utf-8") || strcasestr(value, "utf8");
+    }
+    return false;
+}
+
+void iso_console_clear(iso_console *console) {
+    if (console->bar_showing)
+        fputs("\r" ERASE_TO_END, stderr);
+    console->bar_showing = false;
+}
+
+static void print_data(const iso_data_info *data) {
+    fprintf(stderr, "data     ");
+    for (int split = 0; split < ISO_SPLITS; split++)
+        if (data->samples[split] > 0)
+            fprintf(stderr, "%s%" PRId64 " %s", split ? ", " : "", data->samples[split],
+                    iso_split_name(split));
+    fprintf(stderr, "; %d x %d x %d", data->input.height, data->input.width, data->input.channels);
+    if (data->classes > 0)
+        fprintf(stderr, "; %d class%s", data->classes, data->classes == 1 ? "" : "es");
+    if (data->ignored_files > 0)
+        fprintf(stderr, "; other files ignored: %" PRId64, data->ignored_files);
+    fputc('\n', stderr);
+}
+
+static void started(void *context, const iso_run_outline *outline) {
+    iso_console *console = context;
+    const char *terminal = getenv("TERM");
+    console->progress = (iso_progress){.steps = outline->steps, .epochs = outline->epochs};
+    console->terminal = iso_terminal_columns() > 0 && !(terminal && strcmp(terminal, "dumb") == 0);
+    console->unicode = speaks_utf8();
+    console->next_seconds = iso_clock_seconds() + (console->terminal ? 0 : FIRST_LINE_SECONDS);
+
+    char workers[128];
+    iso_describe_workers(outline->workers, workers, sizeof workers);
+    fprintf(stderr, "device   %s\nworkers  %s\n", outline->numerics, workers);
+    fprintf(stderr, "batch    %" PRId64 ", in micro-batches of %" PRId64 "; %" PRId64 " step%s\n",
+            outline->batch, outline->micro_batch, outline->steps, outline->steps == 1 ? "" : "s");
+    fprintf(stderr, "rate     %g\nrun      %s\n", outline->learning_rate, outline->run_folder);
+    print_data(outline->data);
+    fprintf(stderr, "model    %" PRId64 " parameters\n", outline->parameters);
+    if (outline->moved_to)
+        fprintf(stderr, "The earlier run is now in %s.\n", outline->moved_to);
+    if (iso_group_warning(outline->workers->group))
+        iso_print_warning(iso_group_warning(outline->workers->group));
+}
+
+static void warned(void *context, const char *message) {
+    iso_console_clear(context);
+    iso_print_warning(message);
+}
+
+static void stepped(void *context, const iso_step_record *record) {
+    iso_console *console = context;
+    iso_progress_add(&console->progress, record);
+    double now = iso_clock_seconds();
+    if (now < console->next_seconds)
+        return;
+    console->next_seconds = now + (console->terminal ? BAR_SECONDS : LINE_SECONDS);
+    char text[384];
+    if (console->terminal) {
+        iso_progress_bar(&console->progress, iso_terminal_columns(), console->unicode, text, sizeof text);
+        fprintf(stderr, "\r%s" ERASE_TO_END, text);
+        console->bar_showing = true;
+    } else {
+        iso_progress_line(&console->progress, text, sizeof text);
+        fprintf(stderr, "%s\n", text);
+    }
+}
+
+static void validated(void *context, int64_t step, int64_t epoch, const iso_result *result, bool best) {
+    iso_console *console = context;
+    char text[192];
+    iso_result_describe(result, text, sizeof text);
+    iso_console_clear(console);
+    fprintf(stderr, "epoch %" PRId64 ", step %" PRId64 ": validation %s%s\n", epoch, step, text,
+            best ? " *" : "");
+    if (console->terminal)
+        console->next_seconds = 0;
+}
+
+iso_observer iso_console_observer(iso_console *console) {
+    return (iso_observer){console, started, warned, stepped, validated};
+}

@@ -1,0 +1,21 @@
+/* A run's progress on standard error: a bar on a terminal, and otherwise a line now and then. */
+#ifndef ISO_CLI_CONSOLE_H
+#define ISO_CLI_CONSOLE_H
+
+#include "report/progress.h"
+#include "train/train.h"
+
+/* Starts zeroed. */
+typedef struct {
+    iso_progress progress;
+    bool terminal, unicode, bar_showing;
+    double next_seconds; /* the clock's reading at which to show progress again */
+} iso_console;
+
+/* Borrows `console`. */
+iso_observer iso_console_observer(iso_console *console);
+
+/* Call it before printing anything else. */
+void iso_console_clear(iso_console *console);
+
+#endif

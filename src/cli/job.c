@@ -1,0 +1,94 @@
+#include "cli/job.h"
+
+#include "cli/launch.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_STOPPED = 75
+};
+
+static int conclude(iso_status status, bool speaks, const iso_error *error) {
+    if (!status)
+        return 0;
+    if (speaks)
+        fprintf(stderr, "isotrain: error: %s\n", error->message);
+    return status == ISO_ERROR_USAGE ? EXIT_USAGE : status == ISO_STOPPED ? EXIT_STOPPED : EXIT_FAILED;
+}
+
+static iso_status check_device(const char *device, iso_error *error) {
+    if (!device || strcmp(device, "auto") == 0 || strcmp(device, "cpu") == 0)
+        return ISO_OK;
+    if (strcmp(device, "cuda") == 0 || strncmp(device, "cuda:", 5) == 0)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "--device %s: this build has no CUDA back end; use --device cpu", device);
+    return iso_fail(error, ISO_ERROR_USAGE, "--device takes auto or cpu, not '%s'", device);
+}
+
+static iso_status take_part(const iso_job *job, const iso_arguments *arguments, iso_group *group,
+                            iso_error *error) {
+    iso_workers workers = {0};
+    iso_status status =
+        iso_workers_start(group, arguments->threads, arguments->loader_threads, &workers, error);
+    if (!status)
+        status = job->work(job->context, &workers, error);
+    iso_workers_release(&workers);
+    return status;
+}
+
+/* A process that has failed joins all the same: the others may not have, and would wait for it. */
+static int join(const iso_job *job, const iso_arguments *arguments, iso_error *error) {
+    iso_group *group = NULL;
+    iso_error joining = {0};
+    iso_status status =
+        iso_group_join(job ? job->timeout_seconds : ISO_GROUP_TIMEOUT_SECONDS, &group, &joining);
+    if (status)
+        return conclude(status, iso_group_speaks(NULL), &joining);
+    status = iso_group_agree(group, error->status, error);
+    if (!status && job)
+        status = take_part(job, arguments, group, error);
+    int exit_status = conclude(status, iso_group_speaks(group), error);
+    iso_group_destroy(group);
+    return exit_status;
+}
+
+int iso_job_run(const iso_job *job, const iso_arguments *arguments, iso_error *error) {
+    iso_status status = error->status ? error->status : check_device(arguments->device, error);
+    iso_launch_options launch = {.processes = arguments->processes, .hosts = arguments->hosts};
+    if (!iso_launch_needed(&launch))
+        return join(job, arguments, error);
+    int exit_status = 0;
+    if (!status)
+        status = iso_launch(&launch, arguments->argv, &exit_status, error);
+    return status ? conclude(status, true, error) : exit_status;
+}
+
+int iso_job_refuse(iso_error *error) {
+    return join(NULL, NULL, error);
+}
+
+iso_status iso_flush_output(iso_error *error) {
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return iso_fail(error, ISO_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
+    return ISO_OK;
+}
+
+void iso_print_warning(const char *message) {
+    fprintf(stderr, "isotrain: warning: %s\n", message);
+}
+
+void iso_describe_workers(const iso_workers *workers, char *text, size_t size) {
+    char hosts[32] = "";
+    int threads = workers->threads, ranks = workers->ranks;
+    if (iso_group_hosts(workers->group) > 1)
+        snprintf(hosts, sizeof hosts, " on %d hosts", iso_group_hosts(workers->group));
+    if (workers->total_threads == threads * ranks)
+        snprintf(text, size, "%d process%s%s with %d thread%s%s", ranks, ranks == 1 ? "" : "es", hosts,
+                 threads, threads == 1 ? "" : "s", ranks == 1 ? "" : " each");
+    else
+        snprintf(text, size, "%d processes%s with %d threads in all", ranks, hosts, workers->total_threads);
+}

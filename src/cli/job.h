@@ -1,0 +1,30 @@
+/* What all commands that compute share: launching, joining the job, and ending with one message. */
+#ifndef ISO_CLI_JOB_H
+#define ISO_CLI_JOB_H
+
+#include "cli/arguments.h"
+#include "train/workers.h"
+
+/* `work` is collective, and gives every process the same status. */
+typedef struct {
+    iso_status (*work)(void *context, const iso_workers *workers, iso_error *error);
+    void *context;
+    double timeout_seconds;
+} iso_job;
+
+/* Launches the processes that the arguments ask for, or else does the work as one of them. A failure
+ * in `error` means that this process could not prepare, and ends the whole job. Returns the exit status. */
+int iso_job_run(const iso_job *job, const iso_arguments *arguments, iso_error *error);
+
+/* Ends a job that cannot start, with one message however many processes have met the error. */
+int iso_job_refuse(iso_error *error);
+
+/* Fails if anything printed to standard output was lost. */
+iso_status iso_flush_output(iso_error *error);
+
+void iso_print_warning(const char *message);
+
+/* "2 processes with 4 threads each" */
+void iso_describe_workers(const iso_workers *workers, char *text, size_t size);
+
+#endif

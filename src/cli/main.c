@@ -1,0 +1,69 @@
+#include "cli/job.h"
+#include "cli/launch.h"
+#include "core/memory.h"
+#include "core/option.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+static const iso_command *const commands[] = {&iso_command_train, &iso_command_eval};
+
+static void print_help(FILE *stream) {
+    fputs("Usage: isotrain COMMAND [ARGUMENTS]\n\n"
+          "Trains neural networks, with the same weights on any number of threads and processes.\n\n"
+          "Commands:\n",
+          stream);
+    for (size_t i = 0; i < ISO_COUNT(commands); i++)
+        fprintf(stream, "  %-7s %s\n", commands[i]->name, commands[i]->purpose);
+    fputs("\n'isotrain COMMAND --help' lists a command's flags; 'isotrain --version' gives the version.\n",
+          stream);
+}
+
+static int run_command(const iso_command *command, int argc, char **argv) {
+    iso_arguments arguments;
+    iso_error error = {0};
+    int exit_status = 0;
+    if (iso_arguments_parse(command, argc, argv, &arguments, &error))
+        exit_status = iso_job_refuse(&error);
+    else if (arguments.help)
+        iso_command_print_help(command);
+    else
+        exit_status = command->run(&arguments);
+    iso_arguments_release(&arguments);
+    return exit_status;
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return 2;
+    }
+    const char *word = argv[1];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        print_help(stdout);
+        return 0;
+    }
+    if (strcmp(word, "--version") == 0) {
+        puts("isotrain " ISO_VERSION);
+        return 0;
+    }
+    const char *names[ISO_COUNT(commands) + 1] = {0};
+    for (size_t i = 0; i < ISO_COUNT(commands); i++) {
+        if (strcmp(word, commands[i]->name) == 0)
+            return run_command(commands[i], argc, argv);
+        names[i] = commands[i]->name;
+    }
+    iso_error error;
+    iso_error_set(&error, ISO_ERROR_USAGE, "unknown command '%s'; the nearest is %s (see isotrain --help)",
+                  word, iso_nearest_word(word, names));
+    return iso_job_refuse(&error);
+}
+
+int main(int argc, char **argv) {
+    iso_launch_begin();
+    /* A closed pipe or a limit on file size then makes a write fail, rather than end the process. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    return iso_launch_end(dispatch(argc, argv));
+}

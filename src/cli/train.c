@@ -1,0 +1,100 @@
+/* isotrain train */
+#include "cli/console.h"
+#include "cli/job.h"
+#include "train/run_folder.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    const iso_arguments *arguments;
+    iso_recipe *recipe;
+    const char *run_folder;
+} training;
+
+static void print_result(const char *split, const iso_result *result) {
+    if (result->samples == 0)
+        return;
+    char text[192];
+    iso_result_describe(result, text, sizeof text);
+    printf("%-11s %s\n", split, text);
+}
+
+static void print_for_people(const iso_summary *summary, const char *model_path) {
+    static const char *const endings[] = {[ISO_END_EPOCHS] = "",
+                                          [ISO_END_MAX_STEPS] = "; stopped at train.max_steps",
+                                          [ISO_END_PATIENCE] = "; stopped early by train.patience"};
+    char duration[32], verdict[256];
+    iso_format_duration(summary->seconds, duration, sizeof duration);
+    iso_summary_verdict(summary, verdict, sizeof verdict);
+    printf("trained     %" PRId64 " step%s in %s, %.1f samples/s%s\n", summary->steps,
+           summary->steps == 1 ? "" : "s", duration, iso_summary_samples_per_second(summary),
+           endings[summary->ended_by]);
+    if (summary->skipped > 0)
+        printf("skipped     %" PRId64 " reads of broken files\n", summary->skipped);
+    if (summary->kept_step != summary->steps)
+        printf("kept        the best weights, from step %" PRId64 "\n", summary->kept_step);
+    print_result("validation", &summary->validation);
+    print_result("test", &summary->test);
+    printf("model       %s (fingerprint %s)\n%s\n", model_path, summary->fingerprint, verdict);
+}
+
+static iso_status print_summary(const training *job, const iso_summary *summary, iso_error *error) {
+    bool json = job->arguments->json;
+    char *text = json ? iso_summary_to_json(summary) : iso_run_file_path(job->run_folder, ISO_RUN_MODEL);
+    if (!text)
+        return iso_fail_memory(error);
+    if (json)
+        fputs(text, stdout);
+    else
+        print_for_people(summary, text);
+    free(text);
+    return iso_flush_output(error);
+}
+
+static iso_status train(void *context, const iso_workers *workers, iso_error *error) {
+    const training *job = context;
+    iso_console console = {0};
+    iso_train_options options = {.workers = workers,
+                                 .recipe = job->recipe,
+                                 .run_folder = job->run_folder,
+                                 .fresh = job->arguments->fresh,
+                                 .observer = iso_console_observer(&console)};
+    iso_summary summary;
+    iso_status status = iso_train(&options, &summary, error);
+    iso_console_clear(&console);
+    if (status)
+        return status;
+    status = workers->rank == 0 ? print_summary(job, &summary, error) : ISO_OK;
+    return iso_group_agree(workers->group, status, error);
+}
+
+static int run(const iso_arguments *arguments) {
+    const char *path = arguments->operands.items[0];
+    char *default_folder = iso_run_folder_default(path);
+    training context = {arguments, NULL, arguments->out ? arguments->out : default_folder};
+    iso_job job = {train, &context, ISO_GROUP_TIMEOUT_SECONDS};
+    iso_error error = {0};
+    if (!default_folder)
+        (void)iso_fail_memory(&error);
+    else if (!iso_recipe_load(path, arguments->settings.items, arguments->settings.count, &context.recipe,
+                              &error))
+        job.timeout_seconds = context.recipe->timeout_seconds;
+    int exit_status = iso_job_run(&job, arguments, &error);
+    iso_recipe_destroy(context.recipe);
+    free(default_folder);
+    return exit_status;
+}
+
+const iso_command iso_command_train = {
+    .name = "train",
+    .operands = "RECIPE",
+    .purpose = "Train the model that a recipe describes",
+    .examples = "  isotrain train pets.yaml\n"
+                "  isotrain train pets.yaml -n 4 --set train.epochs=30 --out runs/longer\n",
+    .operands_least = 1,
+    .operands_most = 1,
+    .flags = ISO_FLAGS_RUN_FOLDER | ISO_FLAGS_RECIPE | ISO_FLAGS_COMPUTE | ISO_FLAGS_RESULTS,
+    .run = run,
+};

@@ -1,0 +1,75 @@
+#include "report/summary.h"
+
+#include "core/memory.h"
+#include "report/json.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    SUMMARY_VERSION = 1
+};
+
+double iso_summary_samples_per_second(const iso_summary *summary) {
+    return summary->seconds > 0 ? (double)summary->samples / summary->seconds : 0;
+}
+
+void iso_summary_verdict(const iso_summary *summary, char *text, size_t size) {
+    const iso_time_shares *time = &summary->time;
+    const double worth_mending = 0.2;
+    double worst = fmax(time->data, fmax(time->communication, time->other));
+    if (summary->steps == 0)
+        snprintf(text, size, "No training step ran, so nothing was timed.");
+    else if (worst < worth_mending)
+        snprintf(text, size, "Bound by compute: the network and its update took %.0f%% of the time.",
+                 100 * time->compute);
+    else if (worst == time->data)
+        snprintf(text, size,
+                 "Held back by data: loading took %.0f%% of the time; try a larger data.cache, smaller "
+                 "files, or spare cores for --loader-threads.",
+                 100 * worst);
+    else if (worst == time->communication)
+        snprintf(text, size,
+                 "Held back by communication: exchanging gradients and waiting for other processes took "
+                 "%.0f%% of the time; try a larger train.batch, or fewer processes with more threads.",
+                 100 * worst);
+    else
+        snprintf(text, size,
+                 "Held back by idle threads: they had no work for %.0f%% of the time; try more "
+                 "micro-batches a step, in a multiple of the thread count.",
+                 100 * worst);
+}
+
+char *iso_summary_to_json(const iso_summary *summary) {
+    static const char *const reasons[] = {"epochs", "max_steps", "patience"};
+    const iso_time_shares *time = &summary->time;
+    char verdict[256];
+    iso_summary_verdict(summary, verdict, sizeof verdict);
+    /* clang-format off */
+    json_t *object = json_pack("{si sI sI sf sf ss so so s{sf sf sf sf} ss sI sI ss sI sI si si ss sI}",
+        "version", SUMMARY_VERSION,
+        "steps", (json_int_t)summary->steps,
+        "samples", (json_int_t)summary->samples,
+        "seconds", summary->seconds,
+        "samples_per_second", iso_summary_samples_per_second(summary),
+        "fingerprint", summary->fingerprint,
+        "validation", iso_json_result(&summary->validation),
+        "test", iso_json_result(&summary->test),
+        "time", "data", time->data, "compute", time->compute,
+                "communication", time->communication, "other", time->other,
+        "verdict", verdict,
+        "skipped", (json_int_t)summary->skipped,
+        "kept_step", (json_int_t)summary->kept_step,
+        "ended_by", reasons[summary->ended_by],
+        "batch", (json_int_t)summary->batch,
+        "micro_batch", (json_int_t)summary->micro_batch,
+        "processes", summary->processes,
+        "threads", summary->threads,
+        "numerics", summary->numerics,
+        "peak_memory_bytes", (json_int_t)summary->peak_memory_bytes);
+    /* clang-format on */
+    char *json = iso_json_finish(object, JSON_INDENT(2));
+    char *text = json ? iso_format("%s\n", json) : NULL;
+    free(json);
+    return text;
+}

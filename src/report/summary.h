@@ -1,0 +1,42 @@
+/* What a finished run says about itself: summary.json. */
+#ifndef ISO_REPORT_SUMMARY_H
+#define ISO_REPORT_SUMMARY_H
+
+#include "report/result.h"
+
+/* Shares of the compute threads' time during training steps, over all processes. They add up to 1,
+ * or are all 0 when no step ran. */
+typedef struct {
+    double data, compute, communication, other;
+} iso_time_shares;
+
+typedef enum {
+    ISO_END_EPOCHS,
+    ISO_END_MAX_STEPS,
+    ISO_END_PATIENCE,
+} iso_end_reason;
+
+typedef struct {
+    int64_t steps, samples;
+    int64_t skipped;   /* training samples that stood in for a broken file */
+    int64_t kept_step; /* the step after which the saved weights were taken */
+    iso_end_reason ended_by;
+    double seconds; /* in training steps: no start-up, no validation */
+    char fingerprint[17];
+    iso_result validation, test;
+    iso_time_shares time;
+    int processes, threads; /* threads over all processes */
+    int64_t batch, micro_batch;
+    int64_t peak_memory_bytes; /* the largest resident size of any process */
+    char numerics[64];
+} iso_summary;
+
+double iso_summary_samples_per_second(const iso_summary *summary);
+
+/* One sentence on where the time went, and on what would help. */
+void iso_summary_verdict(const iso_summary *summary, char *text, size_t size);
+
+/* Ends in a newline; NULL when memory runs out. The caller frees it. */
+char *iso_summary_to_json(const iso_summary *summary);
+
+#endif

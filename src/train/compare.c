@@ -1,0 +1,66 @@
+/* The start-up check that all processes of a job are about to do the same thing. */
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+/* Hashes the notes, and with them the linker's build id, of the loaded object that holds `*context`. */
+static int hash_notes(struct dl_phdr_info *object, size_t size, void *context) {
+    (void)size;
+    uint64_t hash = 0;
+    bool found = false;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        uintptr_t start = object->dlpi_addr + object->dlpi_phdr[i].p_vaddr;
+        size_t bytes = object->dlpi_phdr[i].p_memsz;
+        if (object->dlpi_phdr[i].p_type == PT_LOAD && (uintptr_t)hash_notes - start < bytes)
+            found = true;
+        if (object->dlpi_phdr[i].p_type == PT_NOTE) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+            hash = XXH3_64bits_withSeed((const void *)start, bytes, hash);
+    }
+    if (found)
+        *(uint64_t *)context = hash;
+    return found;
+}
+
+/* Machines may mount the data in different places, so paths are left out. The file list covers them. */
+static iso_status hash_recipe(const iso_recipe *recipe, uint64_t *hash, iso_error *error) {
+    iso_node *copy = iso_node_copy(recipe->root);
+    iso_node *data = iso_node_get(copy, "data");
+    for (int split = 0; split < ISO_SPLITS; split++)
+        iso_node_remove(data, iso_split_name(split));
+    iso_node_remove(iso_node_get(data, "target"), "folder");
+    char *text = copy ? iso_node_to_json(copy) : NULL;
+    iso_node_destroy(copy);
+    if (!text)
+        return iso_fail_memory(error);
+    *hash = XXH3_64bits(text, strlen(text));
+    free(text);
+    return ISO_OK;
+}
+
+iso_status iso_trainer_compare_processes(const iso_trainer *trainer, iso_error *warning, iso_error *error) {
+    iso_group *group = trainer->workers->group;
+    const int64_t *samples = trainer->info->samples;
+    uint64_t build_hash = 0, recipe_hash = 0;
+    dl_iterate_phdr(hash_notes, &build_hash);
+    iso_status status = iso_group_agree(group, hash_recipe(trainer->recipe, &recipe_hash, error), error);
+    if (status)
+        return status;
+
+    char numerics[160], files[96], recipe[32];
+    snprintf(numerics, sizeof numerics, ISO_VERSION " (%08" PRIx32 ") on %s", (uint32_t)build_hash,
+             iso_program_numerics(trainer->program));
+    snprintf(files, sizeof files, "%" PRId64 " samples (%016" PRIx64 ")",
+             samples[ISO_SPLIT_TRAIN] + samples[ISO_SPLIT_VALIDATION] + samples[ISO_SPLIT_TEST],
+             trainer->info->hash);
+    snprintf(recipe, sizeof recipe, "%016" PRIx64, recipe_hash);
+    /* Should this one fail for a lost peer, so does the next. */
+    if (iso_group_check_equal(group, "build or processor", numerics, warning))
+        iso_error_prefix(warning, "this run will not repeat bit for bit on other workers");
+    status = iso_group_check_equal(group, "file list", files, error);
+    return status ? status : iso_group_check_equal(group, "recipe", recipe, error);
+}

@@ -1,0 +1,160 @@
+/* Scoring a saved model. */
+#include "train/train.h"
+
+#include "core/memory.h"
+#include "train/run_folder.h"
+#include "train/saved_model.h"
+#include "train/scorer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    MICRO_BATCH_MOST = 16,
+    MICRO_BATCH_VALUES = 1 << 19 /* large images go a few at a time */
+};
+
+typedef struct {
+    const iso_workers *workers;
+    iso_saved_model model;
+    iso_data *data;
+    iso_split split;
+    iso_network network;
+    float *weights; /* device memory */
+    iso_program *program;
+    iso_scorer *scorer;
+} evaluation;
+
+static iso_data_options data_options(const evaluation *job, const char *folder) {
+    return (iso_data_options){.folder = folder, .local_processes = iso_group_local_size(job->workers->group)};
+}
+
+static iso_status check_unchanged(const evaluation *job, const char *run, iso_error *error) {
+    iso_node *description = iso_data_describe(job->data);
+    char *now = description ? iso_node_to_json(description) : NULL;
+    iso_status status = now ? ISO_OK : iso_fail_memory(error);
+    if (now && strcmp(now, iso_model_file_metadata(job->model.file, "data")) != 0)
+        status = iso_fail(error, ISO_ERROR_DATA,
+                          "the classes, size or transforms of the data have changed since %s was trained; "
+                          "name the data to score: isotrain eval %s DATA",
+                          run, run);
+    free(now);
+    iso_node_destroy(description);
+    return status;
+}
+
+static iso_status open_run_data(evaluation *job, const char *run, iso_error *error) {
+    char *path = iso_run_file_path(run, ISO_RUN_RECIPE);
+    iso_recipe *recipe = NULL;
+    iso_status status = path ? iso_recipe_load(path, NULL, 0, &recipe, error) : iso_fail_memory(error);
+    if (!status) {
+        iso_data_options options = data_options(job, recipe->folder);
+        status = iso_data_open(recipe->data, &options, &job->data, error);
+    }
+    iso_recipe_destroy(recipe);
+    free(path);
+    if (status)
+        return status;
+    const int64_t *samples = iso_data_get_info(job->data)->samples;
+    job->split = samples[ISO_SPLIT_TEST] > 0 ? ISO_SPLIT_TEST : ISO_SPLIT_VALIDATION;
+    if (samples[job->split] == 0)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "%s has no test or validation split; name the data to score: isotrain eval %s DATA",
+                        run, run);
+    return check_unchanged(job, run, error);
+}
+
+static iso_status open_inputs(evaluation *job, const char *model_path, const char *data_path,
+                              iso_error *error) {
+    struct stat facts;
+    bool is_run = stat(model_path, &facts) == 0 && S_ISDIR(facts.st_mode);
+    char *path = is_run ? iso_run_file_path(model_path, ISO_RUN_MODEL) : strdup(model_path);
+    iso_status status = path ? iso_saved_model_open(path, &job->model, error) : iso_fail_memory(error);
+    free(path);
+    if (status)
+        return status;
+    if (!data_path && !is_run)
+        return iso_fail(error, ISO_ERROR_USAGE, "a model file names no data; add it: isotrain eval %s DATA",
+                        model_path);
+    if (!data_path)
+        return open_run_data(job, model_path, error);
+    iso_data_options options = data_options(job, NULL);
+    job->split = ISO_SPLIT_TEST;
+    return iso_data_open_described(job->model.data, data_path, &options, &job->data, error);
+}
+
+static iso_status load_weights(evaluation *job, iso_error *error) {
+    iso_device *device = job->workers->device;
+    size_t count = (size_t)job->network.graph->weight_count;
+    float *host = iso_allocate(count, sizeof *host);
+    job->weights = device->allocate(device, count);
+    iso_status status = host && job->weights
+                            ? iso_model_file_load(job->model.file, job->network.graph, host, error)
+                            : iso_fail_memory(error);
+    if (!status) {
+        device->upload(device, job->weights, host, count);
+        status = device->wait(device, error);
+    }
+    free(host);
+    return status;
+}
+
+static iso_status prepare(evaluation *job, iso_error *error) {
+    const iso_workers *workers = job->workers;
+    const iso_data_info *info = iso_data_get_info(job->data);
+    iso_status status = iso_network_build(job->model.layers, job->model.loss, info, &job->network, error);
+    if (!status)
+        status = load_weights(job, error);
+    if (status)
+        return status;
+
+    int64_t fitting = MICRO_BATCH_VALUES / iso_sample_shape_size(info->input);
+    int micro_batch = (int)ISO_MAX(ISO_MIN(fitting, MICRO_BATCH_MOST), 1);
+    iso_plan plan = iso_scorer_plan(info->samples[job->split], micro_batch, (uint64_t)job->model.seed);
+    int teams = iso_workers_most_teams(workers, iso_plan_max_micro_batches(&plan));
+    iso_program_options compiling = {.device = workers->device,
+                                     .pool = workers->pool,
+                                     .graph = job->network.graph,
+                                     .loss = job->network.loss,
+                                     .max_samples = iso_plan_max_samples(&plan),
+                                     .workers = teams};
+    status = iso_program_compile(&compiling, &job->program, error);
+    if (!status)
+        status = iso_program_load_weights(job->program, job->weights, error);
+    iso_scorer_options scoring = {.workers = workers,
+                                  .data = job->data,
+                                  .split = job->split,
+                                  .plan = plan,
+                                  .program = job->program,
+                                  .teams = teams};
+    return status ? status : iso_scorer_create(&scoring, &job->scorer, error);
+}
+
+iso_status iso_evaluate(const iso_workers *workers, const char *model_path, const char *data_path,
+                        iso_result *result, const char **split, iso_error *error) {
+    evaluation job = {.workers = workers};
+    iso_status status = open_inputs(&job, model_path, data_path, error);
+    if (!status)
+        status = prepare(&job, error);
+    status = iso_group_agree(workers->group, status, error);
+    if (!status) {
+        char files[32];
+        snprintf(files, sizeof files, "%016" PRIx64, iso_data_get_info(job.data)->hash);
+        status = iso_group_check_equal(workers->group, "file list", files, error);
+    }
+    if (!status)
+        status = iso_scorer_run(job.scorer, result, error);
+    *split = data_path ? NULL : iso_split_name(job.split);
+
+    iso_scorer_destroy(job.scorer);
+    iso_program_destroy(job.program);
+    if (job.weights)
+        workers->device->release(workers->device, job.weights);
+    iso_network_release(&job.network);
+    iso_data_destroy(job.data);
+    iso_saved_model_release(&job.model);
+    return status;
+}

@@ -1,0 +1,123 @@
+/* After the last step: the model file, the test score and the summary. */
+#include "train/trainer.h"
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "train/saved_model.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+/* Leaves the kept weights in the program and, on rank 0, in the model file. */
+static iso_status keep_weights(iso_trainer *trainer, iso_summary *summary, iso_error *error) {
+    iso_device *device = trainer->workers->device;
+    iso_train_state *state = &trainer->state;
+    int64_t count = trainer->network.graph->weight_count;
+    bool keep_best = state->best_weights && state->best_step > 0;
+    summary->kept_step = keep_best ? state->best_step : state->step;
+    summary->validation = keep_best ? state->best : trainer->latest;
+
+    iso_status status = ISO_OK;
+    if (keep_best) {
+        device->upload(device, state->weights, state->best_weights, (size_t)count);
+        status = iso_program_load_weights(trainer->program, state->weights, error);
+    }
+    device->download(device, trainer->host_weights, state->weights, (size_t)count);
+    if (!status)
+        status = device->wait(device, error);
+    if (status)
+        return status;
+    snprintf(summary->fingerprint, sizeof summary->fingerprint, "%s",
+             iso_weights_fingerprint(trainer->host_weights, count).text);
+    if (!trainer->folder)
+        return ISO_OK;
+    return iso_saved_model_write(trainer->folder->paths[ISO_RUN_MODEL], trainer->recipe, trainer->data,
+                                 &trainer->network, trainer->host_weights, error);
+}
+
+static iso_status score_test(iso_trainer *trainer, iso_result *result, iso_error *error) {
+    iso_scorer *scorer = NULL;
+    iso_status status = iso_trainer_create_scorer(trainer, ISO_SPLIT_TEST, &scorer, error);
+    status = iso_group_agree(trainer->workers->group, status, error);
+    if (!status)
+        status = iso_scorer_run(scorer, result, error);
+    iso_scorer_destroy(scorer);
+    if (status)
+        iso_error_prefix(error, "the model is saved, but its test failed");
+    return status;
+}
+
+/* Where the loader's threads have no cores of their own, they take time from the compute threads. That
+ * time counts as data's. */
+static iso_status measure_shares(const iso_trainer *trainer, iso_time_shares *shares, iso_error *error) {
+    iso_team_time teams = {0};
+    for (int i = 0; i < trainer->teams; i++) {
+        teams.data += trainer->team_times[i].data;
+        teams.compute += trainer->team_times[i].compute;
+        teams.preempted += trainer->team_times[i].preempted;
+    }
+    double threads = trainer->workers->threads;
+    double taken = fmax(fmin(trainer->background_seconds, teams.preempted), 0);
+    double updating = trainer->update_seconds - trainer->waiting_seconds;
+    double seconds[] = {teams.data + taken, teams.compute - taken + threads * updating,
+                        threads * trainer->waiting_seconds, threads * trainer->step_seconds};
+    iso_status status = iso_workers_add(trainer->workers, seconds, ISO_COUNT(seconds), error);
+    double all = seconds[3];
+    if (all > 0) {
+        *shares = (iso_time_shares){seconds[0] / all, seconds[1] / all, seconds[2] / all, 0};
+        shares->other = fmax(1 - shares->data - shares->compute - shares->communication, 0);
+    }
+    return status;
+}
+
+static iso_status measure_memory(const iso_workers *workers, int64_t *bytes, iso_error *error) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
+    double kilobytes = (double)usage.ru_maxrss;
+    iso_status status = iso_workers_largest(workers, &kilobytes, error);
+    *bytes = (int64_t)kilobytes * 1024;
+    return status;
+}
+
+static iso_end_reason end_reason(const iso_trainer *trainer) {
+    if (trainer->state.step == trainer->steps_per_epoch * trainer->recipe->train.epochs)
+        return ISO_END_EPOCHS;
+    return iso_trainer_out_of_patience(trainer) ? ISO_END_PATIENCE : ISO_END_MAX_STEPS;
+}
+
+static iso_status write_summary(const iso_run_folder *folder, const iso_summary *summary, iso_error *error) {
+    char *text = iso_summary_to_json(summary);
+    iso_status status = text ? iso_file_replace(folder->paths[ISO_RUN_SUMMARY], text, strlen(text), error)
+                             : iso_fail_memory(error);
+    free(text);
+    return status;
+}
+
+iso_status iso_trainer_finish(iso_trainer *trainer, iso_summary *summary, iso_error *error) {
+    const iso_workers *workers = trainer->workers;
+    *summary = (iso_summary){.steps = trainer->state.step,
+                             .samples = iso_plan_samples_before(&trainer->plan, trainer->state.step),
+                             .skipped = trainer->state.skipped,
+                             .ended_by = end_reason(trainer),
+                             .seconds = trainer->step_seconds,
+                             .processes = workers->ranks,
+                             .threads = workers->total_threads,
+                             .batch = trainer->plan.batch,
+                             .micro_batch = trainer->plan.micro_batch};
+    snprintf(summary->numerics, sizeof summary->numerics, "%s", iso_program_numerics(trainer->program));
+
+    iso_status status = iso_group_agree(workers->group, keep_weights(trainer, summary, error), error);
+    if (!status && trainer->info->samples[ISO_SPLIT_TEST] > 0)
+        status = score_test(trainer, &summary->test, error);
+    if (!status)
+        status = measure_shares(trainer, &summary->time, error);
+    if (!status)
+        status = measure_memory(workers, &summary->peak_memory_bytes, error);
+    if (status)
+        return status;
+    status = trainer->folder ? write_summary(trainer->folder, summary, error) : ISO_OK;
+    return iso_group_agree(workers->group, status, error);
+}

@@ -1,0 +1,184 @@
+/* The training loop. Every process takes the same path through it, since each decision rests on sums
+ * that all of them share. */
+#include "train/trainer.h"
+
+#include "core/clock.h"
+
+#include <inttypes.h>
+
+static iso_status run_micro_batch(iso_trainer *trainer, int worker, iso_team *team, int64_t leaf,
+                                  float *gradient, iso_error *error) {
+    double asked = iso_clock_seconds();
+    iso_micro_batch batch;
+    iso_status status = iso_loader_acquire(trainer->loader, worker, trainer->state.step, leaf, &batch, error);
+    if (status)
+        return status;
+    double loaded = iso_clock_seconds(), processor_before = iso_clock_thread_seconds();
+
+    iso_work work = iso_work_from(&batch);
+    work.gradient = gradient;
+    iso_score score = {0};
+    status = iso_program_run(trainer->program, worker, team, &work, &score, error);
+    iso_leaf_record record = {.loss = score.loss, .weight = score.weight, .skipped = batch.skipped};
+    iso_loader_release(trainer->loader, worker);
+    if (!status)
+        iso_sum_put(trainer->sum, leaf, gradient, &record);
+
+    iso_team_time *time = &trainer->team_times[worker];
+    double computing = iso_clock_seconds() - loaded, threads = iso_team_size(team);
+    time->data += threads * (loaded - asked);
+    time->compute += threads * computing;
+    time->preempted += threads * (computing - (iso_clock_thread_seconds() - processor_before));
+    return status;
+}
+
+/* Each team takes micro-batches from this process's share until none is left. */
+static void run_team(void *context, int worker, iso_team *team) {
+    iso_trainer *trainer = context;
+    int64_t leaf = 0;
+    float *gradient = NULL;
+    iso_error error;
+    while (iso_sum_claim(trainer->sum, &leaf, &gradient))
+        if (run_micro_batch(trainer, worker, team, leaf, gradient, &error))
+            iso_sum_fail(trainer->sum, leaf, &error);
+}
+
+/* Finishes the sum over all processes, and moves the weights by it. */
+static iso_status update_weights(iso_trainer *trainer, double rate, iso_leaf_record *total,
+                                 iso_error *error) {
+    iso_status status = iso_sum_finish(trainer->sum, total, NULL, error);
+    if (status)
+        return status;
+    iso_update update = {
+        .step = trainer->state.step, .rate = rate, .loss = total->loss, .weight = total->weight};
+    status = iso_optimizer_update(trainer->optimizer, &update, trainer->state.weights, error);
+    if (!status)
+        iso_program_load_weights(trainer->program, trainer->state.weights, &trainer->untold);
+    return status;
+}
+
+static iso_status run_step(iso_trainer *trainer, const iso_step *step, iso_error *error) {
+    const iso_workers *workers = trainer->workers;
+    const iso_recipe *recipe = trainer->recipe;
+    iso_train_state *state = &trainer->state;
+    double rate = trainer->base_rate * iso_schedule_factor(&recipe->schedule, state->step,
+                                                           trainer->steps_per_epoch, recipe->train.epochs);
+    double started = iso_clock_seconds(), waited = iso_group_wait_seconds(workers->group);
+    double background = iso_loader_background_seconds(trainer->loader);
+
+    iso_sum_begin(trainer->sum, step->micro_batches);
+    if (trainer->untold.status)
+        iso_sum_fail(trainer->sum, -1, &trainer->untold);
+    iso_pool_run_teams(workers->pool, iso_workers_teams(workers, step->micro_batches), run_team, trainer);
+    double computed = iso_clock_seconds();
+    iso_leaf_record total = {0};
+    iso_status status = update_weights(trainer, rate, &total, error);
+    if (status == ISO_ERROR_NUMERIC)
+        iso_error_prefix(error, "step %" PRId64 " (epoch %" PRIu32 ")", state->step + 1, step->epoch + 1);
+    if (status)
+        return status;
+    state->step++;
+    state->skipped += (int64_t)total.skipped;
+
+    double ended = iso_clock_seconds();
+    trainer->step_seconds += ended - started;
+    trainer->update_seconds += ended - computed;
+    trainer->waiting_seconds += iso_group_wait_seconds(workers->group) - waited;
+    trainer->background_seconds += iso_loader_background_seconds(trainer->loader) - background;
+    if (workers->rank == 0) {
+        iso_step_record record = {.step = state->step,
+                                  .epoch = (int64_t)step->epoch + 1,
+                                  .samples = step->samples,
+                                  .loss = total.weight > 0 ? total.loss / total.weight : 0,
+                                  .learning_rate = rate,
+                                  .seconds = trainer->step_seconds};
+        iso_metrics_add_step(trainer->metrics, &record, &trainer->untold);
+        trainer->observer.stepped(trainer->observer.context, &record);
+        trainer->step_seconds += iso_clock_seconds() - ended;
+    }
+    return ISO_OK;
+}
+
+/* Collective. Shares a failure that only this process has met. */
+static iso_status tell(iso_trainer *trainer, iso_error *error) {
+    if (trainer->untold.status)
+        *error = trainer->untold;
+    return iso_group_agree(trainer->workers->group, trainer->untold.status, error);
+}
+
+static bool is_better(iso_monitor monitor, const iso_result *result, const iso_result *best) {
+    switch (monitor) {
+    case ISO_MONITOR_ACCURACY:
+        return result->accuracy > best->accuracy;
+    case ISO_MONITOR_BALANCED_ACCURACY:
+        return result->balanced_accuracy > best->balanced_accuracy;
+    default:
+        return result->loss < best->loss;
+    }
+}
+
+/* Counts the latest validation towards the best model and the patience. */
+static bool judge(iso_trainer *trainer) {
+    iso_train_state *state = &trainer->state;
+    if (state->best_step > 0 && !is_better(trainer->recipe->train.monitor, &trainer->latest, &state->best)) {
+        state->stale_validations++;
+        return false;
+    }
+    state->best = trainer->latest;
+    state->best_step = state->step;
+    state->stale_validations = 0;
+    iso_device *device = trainer->workers->device;
+    if (state->best_weights)
+        device->download(device, state->best_weights, state->weights,
+                         (size_t)trainer->network.graph->weight_count);
+    return true;
+}
+
+/* One outside the schedule is only reported, so that where a run stops does not change what it keeps. */
+static iso_status validate(iso_trainer *trainer, bool scheduled, iso_error *error) {
+    int64_t step = trainer->state.step;
+    int64_t epoch = step > 0 ? (step - 1) / trainer->steps_per_epoch + 1 : 0;
+    iso_status status = tell(trainer, error);
+    if (!status)
+        status = iso_scorer_run(trainer->validator, &trainer->latest, error);
+    if (status == ISO_ERROR_NUMERIC)
+        iso_error_prefix(error, "step %" PRId64 " (epoch %" PRId64 ")", step, epoch);
+    if (status)
+        return status;
+    trainer->latest_step = step;
+    bool best = scheduled && judge(trainer);
+    if (trainer->workers->rank == 0) {
+        iso_metrics_add_validation(trainer->metrics, step, epoch, &trainer->latest, &trainer->untold);
+        trainer->observer.validated(trainer->observer.context, step, epoch, &trainer->latest, best);
+    }
+    return ISO_OK;
+}
+
+iso_status iso_trainer_loop(iso_trainer *trainer, iso_error *error) {
+    iso_train_state *state = &trainer->state;
+    int every = trainer->recipe->train.validate_every;
+    iso_status status = ISO_OK;
+    iso_loader_start(trainer->loader, state->step, trainer->end_step);
+    while (!status && state->step < trainer->end_step && !iso_trainer_out_of_patience(trainer)) {
+        iso_step step = iso_plan_step(&trainer->plan, state->step);
+        status = run_step(trainer, &step, error);
+        bool due = every == ISO_EVERY_EPOCH ? step.ends_epoch : state->step % every == 0;
+        if (!status && due && trainer->validator)
+            status = validate(trainer, true, error);
+    }
+    if (!status && trainer->validator && trainer->latest_step != state->step)
+        status = validate(trainer, false, error);
+    return status ? status : tell(trainer, error);
+}
+
+iso_status iso_train(const iso_train_options *options, iso_summary *summary, iso_error *error) {
+    iso_trainer trainer = {
+        .workers = options->workers, .recipe = options->recipe, .observer = options->observer};
+    iso_status status = iso_trainer_setup(&trainer, options->run_folder, options->fresh, error);
+    if (!status)
+        status = iso_trainer_loop(&trainer, error);
+    if (!status)
+        status = iso_trainer_finish(&trainer, summary, error);
+    iso_trainer_release(&trainer);
+    return status;
+}

@@ -1,0 +1,304 @@
+#include "train/recipe.h"
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "core/scalar.h"
+#include "train/setting.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    RECIPE_BYTES_MOST = 4 << 20,
+    BATCH_MOST = 1 << 24,
+    DEFAULT_BATCH = 128
+};
+
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+typedef struct {
+    int64_t seed;
+    iso_node *data, *model, *loss, *optimizer, *schedule, *train, *distribute;
+} sections;
+
+static const iso_option section_table[] = {
+    {"seed", ISO_OPTION_INT64, offsetof(sections, seed), "1", 0, 0x1p63, NULL},
+    {"data", ISO_OPTION_NODE, offsetof(sections, data), NULL, 0, 0, NULL},
+    {"model", ISO_OPTION_NODE, offsetof(sections, model), "{}", 0, 0, NULL},
+    {"loss", ISO_OPTION_NODE, offsetof(sections, loss), "{}", 0, 0, NULL},
+    {"optimizer", ISO_OPTION_NODE, offsetof(sections, optimizer), "{}", 0, 0, NULL},
+    {"schedule", ISO_OPTION_NODE, offsetof(sections, schedule), "{}", 0, 0, NULL},
+    {"train", ISO_OPTION_NODE, offsetof(sections, train), "{}", 0, 0, NULL},
+    {"distribute", ISO_OPTION_NODE, offsetof(sections, distribute), "{}", 0, 0, NULL},
+    {0},
+};
+
+static const iso_option model_table[] = {
+    {"layers", ISO_OPTION_NODE, offsetof(iso_recipe, layers), "", 0, 0, NULL},
+    {0},
+};
+
+#define TRAIN(member) offsetof(iso_train_settings, member)
+
+static const iso_option train_table[] = {
+    {"epochs", ISO_OPTION_INT64, TRAIN(epochs), "10", 1, 1e9, NULL},
+    {"max_steps", ISO_OPTION_INT64, TRAIN(max_steps), "", 0, 1e18, NULL},
+    {"batch", ISO_OPTION_INT64, TRAIN(batch), "", 1, BATCH_MOST, NULL},
+    {"batch_per_worker", ISO_OPTION_INT64, TRAIN(batch_per_worker), "", 1, BATCH_MOST, NULL},
+    {"micro_batch", ISO_OPTION_INT, TRAIN(micro_batch), "16", 1, BATCH_MOST, NULL},
+    {"drop_last", ISO_OPTION_BOOL, TRAIN(drop_last), "false", 0, 0, NULL},
+    {"init", ISO_OPTION_CHOICE, TRAIN(init), "pytorch", 0, 0, WORDS("pytorch", "glorot", "he")},
+    {"precision", ISO_OPTION_CHOICE, TRAIN(precision), "fp32", 0, 0, WORDS("fp32")},
+    {"validate_every", ISO_OPTION_INT, TRAIN(validate_every), "epoch", 1, 2e9, WORDS("epoch")},
+    {"monitor", ISO_OPTION_CHOICE, TRAIN(monitor), "loss", 0, 0,
+     WORDS("loss", "accuracy", "balanced_accuracy")},
+    {"patience", ISO_OPTION_INT, TRAIN(patience), "", 1, 2e9, NULL},
+    {"keep", ISO_OPTION_CHOICE, TRAIN(keep), "last", 0, 0, WORDS("last", "best")},
+    {0},
+};
+
+typedef struct {
+    iso_node *timeout;
+    int strategy;
+} distribution;
+
+static const iso_option distribute_table[] = {
+    {"strategy", ISO_OPTION_CHOICE, offsetof(distribution, strategy), "allreduce", 0, 0, WORDS("allreduce")},
+    {"timeout", ISO_OPTION_NODE, offsetof(distribution, timeout), "10m", 0, 0, NULL},
+    {0},
+};
+
+/* Keys of features that this version lacks, so that they are not taken for slips of the hand. */
+static const struct {
+    const char *section, *key, *remedy;
+} missing_features[] = {
+    {NULL, "checkpoint", "remove it"},
+    {"model", "name", "write the model as a list of layers"},
+    {"model", "weights", "remove it"},
+    {"model", "freeze", "remove it"},
+    {"model", "batch_norm", "remove it"},
+    {"distribute", "servers", "remove it"},
+    {"distribute", "average_every", "remove it"},
+    {"distribute", "graph", "remove it"},
+    {"distribute", "sync", "remove it"},
+    {"distribute", "restarts", "remove it"},
+};
+
+static iso_status refuse_missing_features(const iso_node *root, iso_error *error) {
+    for (size_t i = 0; i < ISO_COUNT(missing_features); i++) {
+        const char *section = missing_features[i].section, *key = missing_features[i].key;
+        const iso_node *node = iso_node_get(section ? iso_node_get(root, section) : root, key);
+        if (node)
+            return iso_node_fail(node, error, "this version of isotrain does not support %s%s%s; %s",
+                                 section ? section : "", section ? "." : "", key, missing_features[i].remedy);
+    }
+    return ISO_OK;
+}
+
+/* `sgd` and `{sgd: {options}}` become {name: sgd, options}. */
+static iso_status expand_named(iso_node *node, iso_error *error) {
+    if (node && node->kind == ISO_NODE_SCALAR)
+        return iso_node_nest(node, "name", error);
+    if (!node || node->kind != ISO_NODE_MAP || node->count != 1)
+        return ISO_OK;
+    iso_node *options = node->children[0];
+    if (options->kind != ISO_NODE_MAP || strcmp(options->key, "class_weights") == 0)
+        return ISO_OK;
+    iso_node *name = iso_node_scalar("%s", options->key);
+    iso_status status = iso_node_set(options, "name", name, error);
+    if (!status && !iso_node_locate(name, options))
+        status = iso_fail_memory(error);
+    return status ? status : iso_node_assign(node, iso_node_copy(options), error);
+}
+
+static iso_status expand_short_forms(iso_node *root, iso_error *error) {
+    iso_node *model = iso_node_get(root, "model");
+    iso_status status = ISO_OK;
+    if (model && (model->kind == ISO_NODE_LIST || model->kind == ISO_NODE_SCALAR))
+        status = iso_node_nest(model, model->kind == ISO_NODE_LIST ? "layers" : "name", error);
+    static const char *const named[] = {"loss", "optimizer", "schedule"};
+    for (size_t i = 0; !status && i < ISO_COUNT(named); i++)
+        status = expand_named(iso_node_get(root, named[i]), error);
+    return status;
+}
+
+/* 90, 90s, 1.5m or 2h */
+static iso_status read_duration(const iso_node *node, double *seconds, iso_error *error) {
+    char number[32] = "";
+    size_t length = node->text ? strlen(node->text) : 0;
+    double unit = 1;
+    if (length > 0 && length < sizeof number) {
+        char last = node->text[length - 1];
+        unit = last == 'h' ? 3600 : last == 'm' ? 60 : 1;
+        memcpy(number, node->text, length - (strchr("smh", last) != NULL));
+    }
+    if (!iso_real_parse(number, seconds) || *seconds <= 0)
+        return iso_node_fail(node, error, "'%s' must be a time above 0, such as 90s, 10m or 2h", node->key);
+    *seconds *= unit;
+    return ISO_OK;
+}
+
+static iso_status read_train(iso_recipe *recipe, iso_error *error) {
+    iso_train_settings *train = &recipe->train;
+    iso_node *node = recipe->train_node;
+    train->max_steps = ISO_NO_MAX_STEPS;
+    if (node->kind != ISO_NODE_MAP)
+        return iso_node_fail(node, error,
+                             "train holds settings, as in {epochs: 10}; the images belong under data.train");
+    iso_status status = iso_options_read(train_table, "train", node, train, error);
+    if (!status && train->batch && train->batch_per_worker)
+        return iso_node_fail(iso_node_get(node, "batch_per_worker"), error,
+                             "give train.batch or train.batch_per_worker, not both (--set train.batch=null "
+                             "removes the first)");
+    return status;
+}
+
+static iso_status read_sections(iso_recipe *recipe, iso_error *error) {
+    sections found = {0};
+    distribution distribute = {0};
+    iso_status status = refuse_missing_features(recipe->root, error);
+    if (!status)
+        status = iso_options_read(section_table, "the recipe", recipe->root, &found, error);
+    if (status)
+        return status;
+    recipe->seed = found.seed;
+    recipe->data = found.data;
+    recipe->model = found.model;
+    recipe->loss = found.loss;
+    recipe->train_node = found.train;
+    status = iso_options_read(model_table, "model", found.model, recipe, error);
+    if (!status)
+        status = iso_optimizer_settings_read(found.optimizer, &recipe->optimizer, error);
+    if (!status)
+        status = iso_schedule_read(found.schedule, &recipe->schedule, error);
+    if (!status)
+        status = read_train(recipe, error);
+    if (!status)
+        status = iso_options_read(distribute_table, "distribute", found.distribute, &distribute, error);
+    return status ? status : read_duration(distribute.timeout, &recipe->timeout_seconds, error);
+}
+
+static iso_status parse_file(const char *path, iso_node **root, iso_error *error) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "%s is a folder, not a recipe; the shortest recipe is a file with the line "
+                        "'data: {train: %s}'",
+                        path, path);
+    char *text = NULL;
+    size_t size = 0;
+    iso_status status = iso_file_read(path, RECIPE_BYTES_MOST, &text, &size, error);
+    if (status && status != ISO_ERROR_MEMORY)
+        status = iso_fail(error, ISO_ERROR_USAGE, "%s", error->message);
+    if (!status)
+        status = iso_node_parse(text, size, path, root, error);
+    free(text);
+    if (!status && (*root)->kind != ISO_NODE_MAP && (*root)->kind != ISO_NODE_NULL)
+        return iso_node_fail(*root, error, "a recipe is a map of keys, such as 'data: {train: FOLDER}'");
+    return status;
+}
+
+iso_status iso_recipe_load(const char *path, const char *const *settings, int setting_count,
+                           iso_recipe **recipe, iso_error *error) {
+    iso_recipe *loaded = calloc(1, sizeof *loaded);
+    char *copy = strdup(path);
+    if (loaded && copy)
+        loaded->folder = strdup(dirname(copy));
+    free(copy);
+    iso_status status = loaded && loaded->folder ? ISO_OK : iso_fail_memory(error);
+    if (!status)
+        status = parse_file(path, &loaded->root, error);
+    if (!status)
+        status = expand_short_forms(loaded->root, error);
+    for (int i = 0; !status && i < setting_count; i++) {
+        status = iso_setting_apply(loaded->root, settings[i], error);
+        if (!status)
+            status = expand_short_forms(loaded->root, error);
+    }
+    if (!status)
+        status = read_sections(loaded, error);
+    if (status)
+        iso_recipe_destroy(loaded);
+    *recipe = status ? NULL : loaded;
+    return status;
+}
+
+void iso_recipe_destroy(iso_recipe *recipe) {
+    if (!recipe)
+        return;
+    iso_node_destroy(recipe->root);
+    free(recipe->folder);
+    free(recipe);
+}
+
+/* For labels: blocks that halve the image until its short side is below 8. For images: a network
+ * that keeps the size. */
+static iso_status add_default_model(iso_recipe *recipe, const iso_data_info *data, iso_error *error) {
+    char text[1024];
+    int used = 0;
+    if (data->classes == 0) {
+        used = snprintf(text, sizeof text,
+                        "- repeat: {times: 3, layers: [conv: {filters: 32, size: 3}, batch_norm, relu]}\n"
+                        "- conv: {filters: %d, size: 3}\n",
+                        data->target.channels);
+    } else {
+        int side = ISO_MIN(data->input.height, data->input.width);
+        for (int block = 0; block < 6 && side >= 8; block++, side /= 2)
+            used += snprintf(text + used, sizeof text - (size_t)used,
+                             "- conv: {filters: %d, size: 3}\n- batch_norm\n- relu\n- max_pool: 2\n",
+                             ISO_MIN(32 << block, 256));
+        used += snprintf(text + used, sizeof text - (size_t)used,
+                         "- flatten\n- dense: 128\n- relu\n- dense: classes\n");
+    }
+    iso_status status = iso_node_parse(text, (size_t)used, "the default model", &recipe->layers, error);
+    return status ? status : iso_node_set(recipe->model, "layers", recipe->layers, error);
+}
+
+/* The saved recipe names the batch itself, so that it gives the same model on other workers. */
+static iso_status settle_batch(iso_recipe *recipe, int workers, iso_error *error) {
+    iso_train_settings *train = &recipe->train;
+    if (train->batch)
+        return ISO_OK;
+    int64_t batch = train->batch_per_worker ? train->batch_per_worker * workers : DEFAULT_BATCH;
+    train->batch_per_worker = 0;
+    iso_node_remove(recipe->train_node, "batch_per_worker");
+    iso_status status = iso_node_set(recipe->train_node, "batch", iso_node_scalar("%" PRId64, batch), error);
+    return status ? status : read_train(recipe, error);
+}
+
+static iso_status check_against_data(const iso_recipe *recipe, const iso_data_info *data, iso_error *error) {
+    const iso_train_settings *train = &recipe->train;
+    const char *needs_validation = train->patience                ? "patience"
+                                   : train->keep == ISO_KEEP_BEST ? "keep"
+                                                                  : NULL;
+    if (needs_validation && data->samples[ISO_SPLIT_VALIDATION] == 0)
+        return iso_node_fail(iso_node_get(recipe->train_node, needs_validation), error,
+                             "train.%s needs data.validation, which is a path or a fraction such as 0.1",
+                             needs_validation);
+    if (train->monitor != ISO_MONITOR_LOSS && data->classes == 0)
+        return iso_node_fail(iso_node_get(recipe->train_node, "monitor"), error,
+                             "train.monitor must be loss, since the target is not a label");
+    return ISO_OK;
+}
+
+iso_status iso_recipe_complete(iso_recipe *recipe, const iso_data_info *data, int workers, iso_error *error) {
+    iso_status status = check_against_data(recipe, data, error);
+    if (!status)
+        status = settle_batch(recipe, workers, error);
+    if (!status && !recipe->layers)
+        status = add_default_model(recipe, data, error);
+    return status;
+}
+
+char *iso_recipe_to_yaml(const iso_recipe *recipe) {
+    char *body = iso_node_to_yaml(recipe->root);
+    char *text =
+        body ? iso_format("# Written by isotrain " ISO_VERSION ", with every default filled in.\n%s", body)
+             : NULL;
+    free(body);
+    return text;
+}

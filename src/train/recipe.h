@@ -1,0 +1,63 @@
+/* A recipe, read as far as it can be without its data. Whoever reads one of its nodes rewrites it to its
+ * canonical form, so that in the end `root` is the recipe with every default filled in. */
+#ifndef ISO_TRAIN_RECIPE_H
+#define ISO_TRAIN_RECIPE_H
+
+#include "data/data.h"
+#include "nn/graph.h"
+#include "optim/settings.h"
+
+typedef enum {
+    ISO_MONITOR_LOSS,
+    ISO_MONITOR_ACCURACY,
+    ISO_MONITOR_BALANCED_ACCURACY,
+} iso_monitor;
+
+typedef enum {
+    ISO_KEEP_LAST,
+    ISO_KEEP_BEST,
+} iso_keep;
+
+enum {
+    ISO_EVERY_EPOCH = -1,
+    ISO_NO_MAX_STEPS = -1
+};
+
+typedef struct {
+    int64_t epochs, max_steps;
+    int64_t batch, batch_per_worker; /* one of them is 0 */
+    int micro_batch;
+    bool drop_last;
+    iso_init init;
+    int precision;      /* only fp32 */
+    int validate_every; /* steps, or ISO_EVERY_EPOCH */
+    iso_monitor monitor;
+    int patience; /* 0: off */
+    iso_keep keep;
+} iso_train_settings;
+
+typedef struct {
+    iso_node *root;
+    char *folder; /* what relative paths start from */
+    int64_t seed;
+    iso_train_settings train;
+    iso_optimizer_settings optimizer;
+    iso_schedule schedule;
+    double timeout_seconds;
+    /* Borrowed from `root`. `layers` is NULL until iso_recipe_complete if the recipe names no model. */
+    iso_node *data, *model, *layers, *loss, *train_node;
+} iso_recipe;
+
+/* `settings` are the values of --set. */
+iso_status iso_recipe_load(const char *path, const char *const *settings, int setting_count,
+                           iso_recipe **recipe, iso_error *error);
+void iso_recipe_destroy(iso_recipe *recipe);
+
+/* Settles what depends on the data and the job: the default model, and the batch from batch_per_worker.
+ * Refuses keys that the data cannot serve. */
+iso_status iso_recipe_complete(iso_recipe *recipe, const iso_data_info *data, int workers, iso_error *error);
+
+/* The text of a run folder's recipe.yaml, or NULL when memory runs out. The caller frees it. */
+char *iso_recipe_to_yaml(const iso_recipe *recipe);
+
+#endif

@@ -1,0 +1,23 @@
+/* A model file with the metadata that lets it work without its recipe. Each value is JSON. */
+#ifndef ISO_TRAIN_SAVED_MODEL_H
+#define ISO_TRAIN_SAVED_MODEL_H
+
+#include "nn/model_file.h"
+#include "train/network.h"
+#include "train/recipe.h"
+
+/* `weights` is in host memory. */
+iso_status iso_saved_model_write(const char *path, const iso_recipe *recipe, const iso_data *data,
+                                 const iso_network *network, const float *weights, iso_error *error);
+
+typedef struct {
+    iso_model_file *file;
+    iso_node *layers, *loss, *data; /* `data` is what iso_data_describe gave */
+    int64_t seed;                   /* of the noise that transforms add in evaluation */
+} iso_saved_model;
+
+/* `model` starts zeroed; release it after a failure too. */
+iso_status iso_saved_model_open(const char *path, iso_saved_model *model, iso_error *error);
+void iso_saved_model_release(iso_saved_model *model);
+
+#endif

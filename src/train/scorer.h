@@ -1,0 +1,42 @@
+/* Scores a model on one split. Each sample counts once, and the sums run along the fixed tree, so the
+ * result has the same bits on any number of workers. */
+#ifndef ISO_TRAIN_SCORER_H
+#define ISO_TRAIN_SCORER_H
+
+#include "backend/program.h"
+#include "data/loader.h"
+#include "report/result.h"
+#include "train/workers.h"
+
+typedef struct iso_scorer iso_scorer;
+
+/* The scorer borrows every pointer here for its whole life. */
+typedef struct {
+    const iso_workers *workers;
+    iso_data *data;
+    iso_split split; /* not empty */
+    iso_plan plan;   /* from iso_scorer_plan */
+    iso_program *program;
+    int teams; /* at most the program's workers */
+} iso_scorer_options;
+
+iso_plan iso_scorer_plan(int64_t samples, int micro_batch, uint64_t seed);
+
+/* Not collective. */
+iso_status iso_scorer_create(const iso_scorer_options *options, iso_scorer **scorer, iso_error *error);
+void iso_scorer_destroy(iso_scorer *scorer);
+
+/* Collective. Uses the weights that the program has loaded. A loss that is not finite is an error. */
+iso_status iso_scorer_run(iso_scorer *scorer, iso_result *result, iso_error *error);
+
+/* The work of evaluating a micro-batch; training adds a gradient to it. */
+static inline iso_work iso_work_from(const iso_micro_batch *batch) {
+    return (iso_work){.samples = batch->samples,
+                      .input = batch->input,
+                      .labels = batch->labels,
+                      .target = batch->target,
+                      .sample_ids = batch->sample_ids,
+                      .epoch = batch->epoch};
+}
+
+#endif

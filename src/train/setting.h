@@ -1,0 +1,14 @@
+/* `--set key.path=VALUE` applied to a recipe's tree. */
+#ifndef ISO_TRAIN_SETTING_H
+#define ISO_TRAIN_SETTING_H
+
+#include "core/node.h"
+
+/* A number in the path picks a list's item, from 0; the list's length adds one. Missing maps are made,
+ * and short forms on the way are opened. The value null removes the key or item. */
+iso_status iso_setting_apply(iso_node *root, const char *setting, iso_error *error);
+
+/* Rewrites a node to {key: its old value}. */
+iso_status iso_node_nest(iso_node *node, const char *key, iso_error *error);
+
+#endif

@@ -1,0 +1,49 @@
+/* Training a recipe into a run folder, and scoring a saved model. */
+#ifndef ISO_TRAIN_TRAIN_H
+#define ISO_TRAIN_TRAIN_H
+
+#include "report/metrics.h"
+#include "report/summary.h"
+#include "train/recipe.h"
+#include "train/workers.h"
+
+/* What a run is about to do. */
+typedef struct {
+    const iso_workers *workers;
+    const iso_data_info *data;
+    const char *numerics;
+    const char *run_folder;
+    const char *moved_to; /* where an earlier run in that folder went, else NULL */
+    int64_t parameters;
+    int64_t batch, micro_batch, micro_batches; /* the last: the most in a step */
+    int64_t steps, epochs;                     /* after max_steps */
+    double learning_rate;
+} iso_run_outline;
+
+/* Called on rank 0 only. The arguments are borrowed for the call. */
+typedef struct {
+    void *context;
+    void (*started)(void *context, const iso_run_outline *outline);
+    void (*warned)(void *context, const char *message);
+    void (*stepped)(void *context, const iso_step_record *record);
+    void (*validated)(void *context, int64_t step, int64_t epoch, const iso_result *result, bool best);
+} iso_observer;
+
+typedef struct {
+    const iso_workers *workers;
+    iso_recipe *recipe;
+    const char *run_folder;
+    bool fresh;
+    iso_observer observer;
+} iso_train_options;
+
+/* Collective: every process gets the same status and message. */
+iso_status iso_train(const iso_train_options *options, iso_summary *summary, iso_error *error);
+
+/* Collective, likewise. `model_path` is a run folder or a model file. Without `data_path` it must be a
+ * run, which is scored on its test split, else on its validation split. `*split` is that split's name,
+ * or NULL with a `data_path`. */
+iso_status iso_evaluate(const iso_workers *workers, const char *model_path, const char *data_path,
+                        iso_result *result, const char **split, iso_error *error);
+
+#endif

@@ -1,0 +1,73 @@
+#include "train/workers.h"
+
+#include "core/memory.h"
+#include "core/share.h"
+
+#include <stdlib.h>
+
+/* Cores that compute leaves over go to the loader. It gets a thread for every eight compute threads
+ * even so, which then runs while they wait, and keeps reading when storage is slow. */
+static int default_loader_threads(iso_budget budget, int threads) {
+    int spare = ISO_MIN(budget.logical_cores - threads, ISO_MAX(threads, 4));
+    return ISO_MAX(spare, (int)iso_divide_up(threads, 8));
+}
+
+iso_status iso_workers_start(iso_group *group, int threads, int loader_threads, iso_workers *workers,
+                             iso_error *error) {
+    iso_budget budget = iso_group_budget(group);
+    threads = threads > 0 ? threads : budget.compute_threads;
+    *workers = (iso_workers){
+        .group = group,
+        .device = iso_device_host(),
+        .rank = iso_group_rank(group),
+        .ranks = iso_group_size(group),
+        .threads = threads,
+        .loader_threads = loader_threads >= 0 ? loader_threads : default_loader_threads(budget, threads),
+    };
+    iso_status status = iso_group_agree(group, iso_pool_create(threads, &workers->pool, error), error);
+    double total = threads;
+    if (!status)
+        status = iso_workers_add(workers, &total, 1, error);
+    workers->total_threads = (int)total;
+    return status;
+}
+
+void iso_workers_release(iso_workers *workers) {
+    iso_pool_destroy(workers->pool);
+    workers->pool = NULL;
+}
+
+int iso_workers_teams(const iso_workers *workers, int64_t micro_batches) {
+    iso_range share = iso_share(micro_batches, workers->ranks, workers->rank);
+    return (int)ISO_MAX(ISO_MIN(workers->threads, share.end - share.first), 1);
+}
+
+int iso_workers_most_teams(const iso_workers *workers, int64_t micro_batches) {
+    return (int)ISO_MAX(ISO_MIN(workers->threads, iso_divide_up(micro_batches, workers->ranks)), 1);
+}
+
+static iso_status combine(const iso_workers *workers, double *values, int count, bool largest,
+                          iso_error *error) {
+    size_t bytes = (size_t)count * sizeof *values;
+    double *all = iso_allocate((size_t)workers->ranks, bytes);
+    iso_status status = iso_group_agree(workers->group, all ? ISO_OK : iso_fail_memory(error), error);
+    if (!status)
+        status = iso_group_all_gather(workers->group, values, bytes, all, error);
+    for (int i = 0; !status && all && i < count; i++) {
+        values[i] = all[i];
+        for (int rank = 1; rank < workers->ranks; rank++) {
+            double value = all[(size_t)rank * (size_t)count + (size_t)i];
+            values[i] = largest ? ISO_MAX(values[i], value) : values[i] + value;
+        }
+    }
+    free(all);
+    return status;
+}
+
+iso_status iso_workers_add(const iso_workers *workers, double *values, int count, iso_error *error) {
+    return combine(workers, values, count, false, error);
+}
+
+iso_status iso_workers_largest(const iso_workers *workers, double *value, iso_error *error) {
+    return combine(workers, value, 1, true, error);
+}
