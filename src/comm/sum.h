@@ -47,7 +47,8 @@ iso_range iso_sum_begin(iso_sum *sum, int64_t leaves);
  * vector, which the caller overwrites. False when none is left, or after iso_sum_fail. */
 bool iso_sum_claim(iso_sum *sum, int64_t *leaf, float **vector);
 
-/* Thread-safe. Takes the vector back, and adds what can be added. */
+/* Thread-safe. Takes the vector back, and adds what can be added. Call it from one of the pool's jobs,
+ * so that every addition treats denormals alike. */
 void iso_sum_put(iso_sum *sum, int64_t leaf, float *vector, const void *record);
 
 /* Thread-safe. In place of iso_sum_put, or with leaf -1 at any time between begin and finish. */

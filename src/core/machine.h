@@ -15,7 +15,8 @@ typedef struct {
     double quota_cores;           /* the cgroup's limit on processor time; 0 without one */
 } iso_machine;
 
-/* Describes process `pid`, or the caller for 0. What cannot be read is assumed not to limit. */
+/* The mask of process `pid` (0: the caller) and the quota of the caller. What cannot be read is
+ * assumed not to limit. */
 iso_machine iso_machine_probe(int pid);
 
 /* The same, with /proc and /sys looked up below `root` and the mask given. */

@@ -13,4 +13,7 @@ typedef struct {
  * ceil(count / ranks), and some may be empty. */
 iso_range iso_share(int64_t count, int ranks, int rank);
 
+/* All shares at once: rank r has bounds[r] to bounds[r + 1]. */
+void iso_share_bounds(int64_t count, int ranks, int64_t *bounds);
+
 #endif

@@ -12,6 +12,7 @@
 #define ISO_OPTIM_OPTIMIZER_H
 
 #include "comm/sum.h"
+#include "optim/kernels.h"
 #include "optim/settings.h"
 
 typedef struct iso_optimizer iso_optimizer;
@@ -29,6 +30,7 @@ typedef struct {
     /* Copied. Disjoint, at or after parameter_count; what none of them covers never changes. */
     const iso_stretch *statistics;
     int statistics_count;
+    const iso_optimizer_kernels *kernels; /* for the sum's device; NULL: the host's */
 } iso_optimizer_options;
 
 /* Not collective. */

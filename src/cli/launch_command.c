@@ -1,0 +1,233 @@
+#include "cli/launch_command.h"
+
+#include "cli/launch_relay.h"
+#include "core/memory.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    MAX_PROCESSES = 65536
+};
+
+typedef enum {
+    OPEN_MPI_4, /* and older */
+    OPEN_MPI_5,
+    MPICH, /* and the others that use its launcher, Hydra */
+} dialect;
+
+static void take(iso_words *words, char *word) {
+    if (!word || !iso_reserve(&words->items, &words->capacity, words->count + 2, sizeof *words->items)) {
+        free(word);
+        words->failed = true;
+        return;
+    }
+    words->items[words->count++] = word;
+    words->items[words->count] = NULL;
+}
+
+static void add(iso_words *words, const char *word) {
+    take(words, strdup(word));
+}
+
+/* What the user has set stays. */
+static void add_default(iso_words *environment, const char *name, const char *value) {
+    if (!getenv(name))
+        take(environment, iso_format("%s=%s", name, value));
+}
+
+static bool is_program(const char *path) {
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
+}
+
+static bool search_path(const char *name, char path[PATH_MAX]) {
+    if (strchr(name, '/'))
+        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX && is_program(path);
+    for (const char *folder = getenv("PATH"); folder && *folder; folder += *folder == ':') {
+        int size = (int)strcspn(folder, ":");
+        if (size > 0 && snprintf(path, PATH_MAX, "%.*s/%s", size, folder, name) < PATH_MAX &&
+            is_program(path))
+            return true;
+        folder += size;
+    }
+    return false;
+}
+
+static iso_status find_mpirun(char path[PATH_MAX], iso_error *error) {
+    const char *chosen = getenv("ISOTRAIN_MPIRUN");
+    if (chosen && *chosen)
+        return search_path(chosen, path) ? ISO_OK
+                                         : iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                                                    "ISOTRAIN_MPIRUN names %s, which is no program", chosen);
+    if (search_path("mpirun", path) || search_path("mpiexec", path))
+        return ISO_OK;
+    return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                    "several processes need mpirun, which is not on the PATH; install Open MPI or MPICH "
+                    "(Debian: apt install openmpi-bin), or use --threads in one process");
+}
+
+/* The start of what `mpirun --version` prints; empty if it does not run. */
+static void ask_version(char *mpirun, char *text, size_t capacity) {
+    text[0] = '\0';
+    int ends[2];
+    posix_spawn_file_actions_t actions;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return;
+    pid_t child = -1;
+    if (posix_spawn_file_actions_init(&actions) == 0) {
+        if (posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO) != 0 ||
+            posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO) != 0 ||
+            posix_spawn(&child, mpirun, &actions, NULL, (char *[]){mpirun, "--version", NULL}, environ) != 0)
+            child = -1;
+        posix_spawn_file_actions_destroy(&actions);
+    }
+    close(ends[1]);
+    size_t used = 0;
+    for (ssize_t size; (size = read(ends[0], text + used, capacity - 1 - used)) > 0;)
+        used += (size_t)size;
+    text[used] = '\0';
+    close(ends[0]);
+    if (child > 0)
+        waitpid(child, NULL, 0);
+}
+
+static iso_status find_dialect(char *mpirun, dialect *result, iso_error *error) {
+    char text[512];
+    ask_version(mpirun, text, sizeof text);
+    const char *open_mpi = strstr(text, "(Open MPI) ");
+    if (open_mpi)
+        *result = strtol(open_mpi + strlen("(Open MPI) "), NULL, 10) >= 5 ? OPEN_MPI_5 : OPEN_MPI_4;
+    else if (strstr(text, "OpenRTE"))
+        *result = OPEN_MPI_4;
+    else if (strstr(text, "HYDRA") || strstr(text, "Intel(R) MPI"))
+        *result = MPICH;
+    else
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                        "%s is neither Open MPI's nor MPICH's (--version says \"%.*s\"); leave out -n and "
+                        "start the command under it yourself",
+                        mpirun, (int)strcspn(text, "\n"), text);
+    return ISO_OK;
+}
+
+/* Names go to ssh and into a remote shell, so they hold nothing that either would act on. */
+static iso_status count_hosts(const char *hosts, int *count, iso_error *error) {
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_@";
+    *count = 0;
+    for (const char *name = hosts;; name++) {
+        size_t size = strspn(name, allowed);
+        if (size == 0 || name[0] == '-' || (name[size] && name[size] != ',') || ++*count > MAX_PROCESSES)
+            return iso_fail(error, ISO_ERROR_USAGE,
+                            "--hosts takes host names with commas between them, such as a,b; got '%s'",
+                            hosts);
+        name += size;
+        if (!*name)
+            return ISO_OK;
+    }
+}
+
+/* "a:2,b:1": neighbouring ranks share a host, and the first hosts take the remainder. */
+static char *host_slots(const char *hosts, int host_count, int processes) {
+    size_t capacity = strlen(hosts) + 12 * (size_t)host_count + 1, used = 0;
+    char *text = malloc(capacity);
+    for (int i = 0; text && i < ISO_MIN(host_count, processes); i++) {
+        int size = (int)strcspn(hosts, ","), slots = processes / host_count + (i < processes % host_count);
+        used += (size_t)snprintf(text + used, capacity - used, "%s%.*s:%d", i ? "," : "", size, hosts, slots);
+        hosts += size + 1;
+    }
+    return text;
+}
+
+static void add_open_mpi_options(iso_launch_command *command, dialect version, bool one_machine) {
+    add(&command->arguments, "--bind-to");
+    add(&command->arguments, "none");
+    add(&command->arguments, "--oversubscribe");
+    /* Other hosts get only the variables that are named. */
+    for (size_t i = 0; i < command->environment.count; i++) {
+        const char *entry = command->environment.items[i];
+        if (strncmp(entry, "ISOTRAIN_", strlen("ISOTRAIN_")) != 0)
+            continue;
+        add(&command->arguments, "-x");
+        take(&command->arguments, strndup(entry, strcspn(entry, "=")));
+    }
+    add_default(&command->environment, "OMPI_ALLOW_RUN_AS_ROOT", "1");
+    add_default(&command->environment, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
+    /* Shared memory alone starts faster and opens no data port. */
+    if (one_machine) {
+        add_default(&command->environment, "OMPI_MCA_pml", "ob1");
+        add_default(&command->environment, "OMPI_MCA_btl", version == OPEN_MPI_5 ? "self,sm" : "self,vader");
+    }
+}
+
+/* In a scheduler's allocation, mpirun spreads the processes over its nodes without being told. */
+static bool in_allocation(void) {
+    return getenv("SLURM_JOB_ID") || getenv("PBS_NODEFILE") || getenv("LSB_JOBID") || getenv("PE_HOSTFILE");
+}
+
+/* mpirun takes a lone colon, wherever it stands, for the start of another program's command. */
+static iso_status add_program(iso_words *arguments, char *const *argv, iso_error *error) {
+    char self[PATH_MAX];
+    if (!realpath("/proc/self/exe", self))
+        return iso_fail(error, ISO_ERROR_IO, "cannot find this executable in /proc/self/exe; mount /proc");
+    add(arguments, self);
+    for (size_t i = 1; argv[i]; i++) {
+        if (strcmp(argv[i], ":") == 0)
+            return iso_fail(error, ISO_ERROR_USAGE,
+                            "mpirun cannot pass on the argument ':'; write it as ./:");
+        add(arguments, argv[i]);
+    }
+    return ISO_OK;
+}
+
+iso_status iso_launch_command_build(const iso_launch_options *options, char *const *argv,
+                                    iso_launch_command *command, iso_error *error) {
+    *command = (iso_launch_command){0};
+    if (options->processes < 0 || options->processes > MAX_PROCESSES)
+        return iso_fail(error, ISO_ERROR_USAGE, "-n takes 1 to %d processes", MAX_PROCESSES);
+    int host_count = 1;
+    char mpirun[PATH_MAX];
+    dialect kind = OPEN_MPI_4;
+    iso_status status = options->hosts ? count_hosts(options->hosts, &host_count, error) : ISO_OK;
+    if (status == ISO_OK)
+        status = find_mpirun(mpirun, error);
+    if (status == ISO_OK)
+        status = find_dialect(mpirun, &kind, error);
+    if (status != ISO_OK)
+        return status;
+
+    command->processes = options->processes ? options->processes : host_count;
+    take(&command->environment, iso_format(ISO_LAUNCH_VARIABLE "=%d", iso_terminal_columns()));
+    for (char **entry = environ; *entry; entry++)
+        add(&command->environment, *entry);
+    add(&command->arguments, mpirun);
+    if (kind != MPICH)
+        add_open_mpi_options(command, kind, !options->hosts && !in_allocation());
+    if (options->hosts) {
+        add(&command->arguments, kind == MPICH ? "-hosts" : "--host");
+        take(&command->arguments, host_slots(options->hosts, host_count, command->processes));
+    }
+    add(&command->arguments, "-n");
+    take(&command->arguments, iso_format("%d", command->processes));
+    status = add_program(&command->arguments, argv, error);
+    if (status == ISO_OK && (command->arguments.failed || command->environment.failed))
+        return iso_fail_memory(error);
+    return status;
+}
+
+static void release_words(iso_words *words) {
+    for (size_t i = 0; i < words->count; i++)
+        free(words->items[i]);
+    free(words->items);
+}
+
+void iso_launch_command_release(iso_launch_command *command) {
+    release_words(&command->arguments);
+    release_words(&command->environment);
+}

@@ -1,0 +1,27 @@
+/* The mpirun command line for a launch. */
+#ifndef ISO_CLI_LAUNCH_COMMAND_H
+#define ISO_CLI_LAUNCH_COMMAND_H
+
+#include "cli/launch.h"
+
+#include <stddef.h>
+
+/* A list of strings that it owns. It ends with NULL once it has one. */
+typedef struct {
+    char **items;
+    size_t count, capacity;
+    bool failed; /* memory ran out */
+} iso_words;
+
+typedef struct {
+    iso_words arguments; /* the first is the path of mpirun */
+    iso_words environment;
+    int processes;
+} iso_launch_command;
+
+/* Release the command after a failure too. */
+iso_status iso_launch_command_build(const iso_launch_options *options, char *const *argv,
+                                    iso_launch_command *command, iso_error *error);
+void iso_launch_command_release(iso_launch_command *command);
+
+#endif

@@ -1,0 +1,18 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+isotrain_module(comm SOURCES ${sources} PACKAGES libxxhash)
+
+include(GNUInstallDirs)
+file(RELATIVE_PATH module_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/isotrain)
+target_compile_definitions(iso_comm PRIVATE ISO_MODULE_FOLDER="${module_folder}")
+
+# Only this module links to MPI, and only a process with peers loads it.
+find_package(MPI COMPONENTS C)
+if(MPI_C_FOUND)
+  add_library(isotrain-mpi MODULE transports/mpi.c)
+  set_target_properties(isotrain-mpi PROPERTIES PREFIX "" INSTALL_RPATH_USE_LINK_PATH ON)
+  target_link_libraries(isotrain-mpi PRIVATE MPI::MPI_C)
+  add_dependencies(iso_comm isotrain-mpi)
+  install(TARGETS isotrain-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/isotrain)
+else()
+  message(WARNING "MPI is missing, so this build runs threads in one process only")
+endif()

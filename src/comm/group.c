@@ -1,0 +1,238 @@
+/* Joining a job, and learning how its processes are placed. */
+#include "comm/group_state.h"
+#include "comm/job.h"
+#include "core/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define START_STAGGER_SECONDS 2.0
+
+/* What each process tells the others when it joins. */
+typedef struct {
+    char host[sizeof((iso_peer *)0)->host];
+    iso_machine machine;
+    int32_t launcher_cores; /* the physical cores that the process which started it may use */
+} placement;
+
+/* No group exists then, and rank 0 may be the one that is missing. */
+static bool start_timed_out;
+
+static iso_status create(int size, iso_group **result, iso_error *error) {
+    iso_group *group = *result = iso_allocate(1, sizeof *group);
+    if (!group)
+        return iso_fail_memory(error);
+    group->size = size;
+    group->timeout_seconds = ISO_GROUP_TIMEOUT_SECONDS;
+    group->peers = iso_allocate((size_t)size, sizeof *group->peers);
+    if (!group->peers)
+        return iso_fail_memory(error);
+    return iso_group_reserve(group, 2 * (size_t)size, 0, error);
+}
+
+static placement find_placement(const iso_job *job) {
+    placement mine;
+    memset(&mine, 0, sizeof mine);
+    gethostname(mine.host, sizeof mine.host - 1);
+    mine.machine = iso_machine_probe(0);
+    if (job->launcher != ISO_LAUNCHER_NONE) {
+        iso_machine launcher = iso_machine_probe(getppid());
+        mine.launcher_cores = iso_machine_budget(&launcher, 1, 1).compute_threads;
+    }
+    return mine;
+}
+
+static bool masks_overlap(const iso_machine *a, const iso_machine *b) {
+    for (int i = 0; i < ISO_CPU_WORDS; i++)
+        if (a->cpus[i] & b->cpus[i])
+            return true;
+    return false;
+}
+
+/* The processes below rank `end` that share a host with `rank`. */
+static int count_neighbours(const placement *all, int rank, int end) {
+    int count = 0;
+    for (int other = 0; other < end; other++)
+        count += strcmp(all[other].host, all[rank].host) == 0;
+    return count;
+}
+
+static void place(iso_group *group, const placement *all) {
+    const placement *mine = &all[group->rank];
+    int sharers = 0;
+    for (int rank = 0; rank < group->size; rank++) {
+        memcpy(group->peers[rank].host, all[rank].host, sizeof all[rank].host);
+        group->hosts += count_neighbours(all, rank, rank) == 0;
+        sharers +=
+            strcmp(all[rank].host, mine->host) == 0 && masks_overlap(&all[rank].machine, &mine->machine);
+    }
+    group->local_rank = count_neighbours(all, group->rank, group->rank);
+    group->local_size = count_neighbours(all, group->rank, group->size);
+    group->budget = iso_machine_budget(&mine->machine, ISO_MAX(sharers, 1), group->local_size);
+}
+
+/* One core a process is fine when the processes fill the host that way. */
+static bool is_pinned(const placement *all, int size, int rank) {
+    if (all[rank].machine.physical_cores > 1 || all[rank].launcher_cores < 2)
+        return false;
+    int neighbours = 0, sharers = 0;
+    for (int other = 0; other < size; other++) {
+        bool neighbour = strcmp(all[other].host, all[rank].host) == 0;
+        neighbours += neighbour;
+        sharers += neighbour && masks_overlap(&all[other].machine, &all[rank].machine);
+    }
+    return all[rank].launcher_cores >= 2 * (neighbours / ISO_MAX(sharers, 1));
+}
+
+static void write_warning(iso_group *group, const iso_job *job, const placement *all) {
+    static const char *const remedies[] = {
+        [ISO_LAUNCHER_NONE] = "",
+        [ISO_LAUNCHER_OPEN_MPI] = "give mpirun --bind-to none",
+        [ISO_LAUNCHER_MPICH] = "give mpirun -bind-to none",
+        [ISO_LAUNCHER_SRUN] = "give srun --cpus-per-task=N or --cpu-bind=none",
+    };
+    if (job->launcher == ISO_LAUNCHER_NONE && job->allocated_tasks > 1)
+        snprintf(group->warning, sizeof group->warning,
+                 "SLURM allocated %d tasks, but this process runs alone; start it with srun to use them all",
+                 job->allocated_tasks);
+    for (int rank = 0; rank < group->size && !group->warning[0]; rank++) {
+        if (!is_pinned(all, group->size, rank))
+            continue;
+        char name[100];
+        iso_group_name_rank(group, rank, name, sizeof name);
+        snprintf(group->warning, sizeof group->warning,
+                 "the launcher pinned all threads of %s to one of %d cores; %s", name,
+                 all[rank].launcher_cores, remedies[job->launcher]);
+    }
+}
+
+static iso_status meet(iso_group *group, const iso_job *job, iso_error *error) {
+    placement *all = iso_allocate((size_t)group->size, sizeof *all);
+    if (!all)
+        return iso_fail_memory(error);
+    placement mine = find_placement(job);
+    iso_status status = iso_group_all_gather(group, &mine, sizeof mine, all, error);
+    if (status == ISO_OK) {
+        place(group, all);
+        write_warning(group, job, all);
+    }
+    free(all);
+    return status;
+}
+
+static iso_status refuse_split_job(const iso_job *job, iso_error *error) {
+    return iso_fail(error, ISO_ERROR_USAGE,
+                    "the launcher started %d tasks, but MPI does not join them, so each would run the whole "
+                    "job alone; %s",
+                    job->size,
+                    job->launcher == ISO_LAUNCHER_SRUN
+                        ? "use srun --mpi=pmix (Open MPI) or srun --mpi=pmi2 (MPICH)"
+                        : "use the mpirun of the MPI that isotrain was built with");
+}
+
+static iso_status connect_job(iso_group *group, const iso_job *job, iso_error *error) {
+    if (!job->can_connect)
+        return refuse_split_job(job, error);
+    /* The first process to give up ends the job, so the lowest of those present gets to say why. */
+    double seconds = group->timeout_seconds + START_STAGGER_SECONDS * ISO_MIN(job->rank, 8);
+    const iso_transport *transport = NULL;
+    int size = 0;
+    iso_status status = iso_transport_open(seconds, &transport, &group->rank, &size, error);
+    start_timed_out = status == ISO_ERROR_COMM;
+    if (start_timed_out)
+        return iso_fail(error, status,
+                        "rank %d waited %g s, but not all %d processes have started (MPI does not say which "
+                        "are missing); check that every host runs the command and reaches the others",
+                        job->rank, seconds, job->size);
+    if (status != ISO_OK)
+        return status;
+    if (size != job->size) {
+        iso_transport_close();
+        return refuse_split_job(job, error);
+    }
+    group->transport = transport;
+    iso_group_listen(group);
+    return ISO_OK;
+}
+
+static iso_status join(const iso_job *job, double timeout_seconds, iso_group **result, iso_error *error) {
+    iso_group *group = NULL;
+    iso_status status = create(job->size, &group, error);
+    if (status == ISO_OK)
+        group->timeout_seconds = timeout_seconds;
+    if (status == ISO_OK && job->size > 1)
+        status = connect_job(group, job, error);
+    if (status == ISO_OK) {
+        status = meet(group, job, error);
+        start_timed_out = status == ISO_ERROR_COMM && iso_group_speaks(group);
+    }
+    if (status != ISO_OK) {
+        iso_group_destroy(group);
+        group = NULL;
+    }
+    *result = group;
+    return status;
+}
+
+iso_status iso_group_join(double timeout_seconds, iso_group **group, iso_error *error) {
+    iso_job job = iso_job_from_environment();
+    return join(&job, timeout_seconds, group, error);
+}
+
+iso_status iso_group_alone(iso_group **group, iso_error *error) {
+    return join(&(iso_job){.size = 1}, ISO_GROUP_TIMEOUT_SECONDS, group, error);
+}
+
+void iso_group_destroy(iso_group *group) {
+    if (!group)
+        return;
+    if (group->transport && iso_group_leave(group))
+        iso_transport_close();
+    free(group->pending);
+    free(group->peers);
+    free(group);
+}
+
+void iso_group_set_timeout(iso_group *group, double seconds) {
+    group->timeout_seconds = seconds;
+}
+
+int iso_group_rank(const iso_group *group) {
+    return group->rank;
+}
+
+int iso_group_size(const iso_group *group) {
+    return group->size;
+}
+
+int iso_group_local_rank(const iso_group *group) {
+    return group->local_rank;
+}
+
+int iso_group_local_size(const iso_group *group) {
+    return group->local_size;
+}
+
+int iso_group_hosts(const iso_group *group) {
+    return group->hosts;
+}
+
+iso_budget iso_group_budget(const iso_group *group) {
+    return group->budget;
+}
+
+bool iso_group_speaks(const iso_group *group) {
+    if (group)
+        return group->rank == group->speaker;
+    return start_timed_out || iso_job_from_environment().rank == 0;
+}
+
+const char *iso_group_warning(const iso_group *group) {
+    return group->warning[0] ? group->warning : NULL;
+}
+
+double iso_group_wait_seconds(const iso_group *group) {
+    return group->wait_seconds;
+}

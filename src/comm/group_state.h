@@ -1,0 +1,61 @@
+/* The inside of a group, shared by group.c (joining), messages.c (waiting) and collectives.c. */
+#ifndef ISO_COMM_GROUP_STATE_H
+#define ISO_COMM_GROUP_STATE_H
+
+#include "comm/group.h"
+#include "comm/transport.h"
+
+typedef struct {
+    iso_transfer transfer;
+    int peer;
+    bool receiving;
+} iso_message;
+
+/* What a process tells all others, outside the order of the collectives. */
+typedef enum {
+    ISO_NOTICE_NONE,
+    ISO_NOTICE_ALARM,   /* "I am here, and have given up waiting" */
+    ISO_NOTICE_LEAVING, /* "I am in iso_group_destroy" */
+} iso_notice_kind;
+
+typedef struct {
+    int32_t rank, kind;
+} iso_notice;
+
+typedef struct {
+    char host[72];        /* empty until the join has finished */
+    iso_notice_kind said; /* its notice to us */
+    iso_transfer told;    /* ours to it */
+    bool telling;         /* `told` is pending */
+    int32_t vote;
+} iso_peer;
+
+struct iso_group {
+    int rank, size, local_rank, local_size, hosts;
+    iso_budget budget;
+    char warning[400];
+
+    const iso_transport *transport; /* NULL in a group of one */
+    double timeout_seconds, wait_seconds;
+    iso_peer *peers; /* by rank */
+    iso_message *pending;
+    size_t pending_count, pending_capacity;
+    iso_notice notice_in, notice_out;
+    iso_transfer listening;
+    bool is_listening, alarmed;
+    int leavers;
+
+    iso_error failure; /* set once; the group is broken from then on */
+    int speaker;
+};
+
+/* Starts to receive notices. */
+void iso_group_listen(iso_group *group);
+
+/* Waits until all peers leave too. False when the group is or becomes broken. */
+bool iso_group_leave(iso_group *group);
+
+/* "rank 2 on HOST", or "rank 2" where there is one host. */
+void iso_group_name_rank(const iso_group *group, int rank, char *text, size_t capacity);
+
+#endif

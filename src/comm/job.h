@@ -1,0 +1,23 @@
+/* What the launcher says about the job, through the environment, before MPI is started. */
+#ifndef ISO_COMM_JOB_H
+#define ISO_COMM_JOB_H
+
+#include <stdbool.h>
+
+typedef enum {
+    ISO_LAUNCHER_NONE,
+    ISO_LAUNCHER_OPEN_MPI,
+    ISO_LAUNCHER_MPICH, /* and the others that speak PMI */
+    ISO_LAUNCHER_SRUN,
+} iso_launcher;
+
+typedef struct {
+    iso_launcher launcher;
+    int rank, size;      /* 0 and 1 without a launcher */
+    int allocated_tasks; /* by SLURM; 0 outside it */
+    bool can_connect;    /* the launcher left MPI a way to find the other tasks */
+} iso_job;
+
+iso_job iso_job_from_environment(void);
+
+#endif

@@ -1,0 +1,256 @@
+/* Starting messages, waiting for them with a deadline, and finding out who is missing.
+ *
+ * The peer that a process waits for may itself be waiting for a third. So the first to give up sends
+ * an alarm to all, each process that hears one in a wait sends its own, and those that stay silent
+ * are the cause. All who answer thus hold the same list, and know which of them should print it. */
+#include "comm/group_state.h"
+#include "core/clock.h"
+#include "core/memory.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define SPIN_SECONDS 300e-6
+#define LISTEN_AFTER_SECONDS 0.05
+#define ANSWER_SECONDS 1.0 /* for an alarm to be answered */
+#define DRAIN_SECONDS 2.0  /* for the last messages of a process that has left to arrive */
+
+enum {
+    NAMED_RANKS_MAX = 6
+};
+
+static bool broken(const iso_group *group) {
+    return group->failure.status != ISO_OK;
+}
+
+void iso_group_name_rank(const iso_group *group, int rank, char *text, size_t capacity) {
+    if (group->hosts > 1)
+        snprintf(text, capacity, "rank %d on %s", rank, group->peers[rank].host);
+    else
+        snprintf(text, capacity, "rank %d", rank);
+}
+
+static void fail_transfer(iso_group *group, int peer) {
+    char name[100];
+    iso_group_name_rank(group, peer, name, sizeof name);
+    if (!broken(group))
+        iso_error_set(&group->failure, ISO_ERROR_COMM,
+                      "a message between rank %d and %s failed (%s); check the network, and that all "
+                      "processes run the same command",
+                      group->rank, name, group->transport->reason());
+    group->speaker = group->rank;
+}
+
+iso_status iso_group_reserve(iso_group *group, size_t messages, size_t bytes, iso_error *error) {
+    if (!iso_reserve(&group->pending, &group->pending_capacity, messages + bytes / ISO_MESSAGE_MAX_BYTES,
+                     sizeof(iso_message)))
+        return iso_fail_memory(error);
+    return ISO_OK;
+}
+
+/* Exactly one of `from` and `to` is set. */
+static void start(iso_group *group, int peer, const char *from, char *to, size_t size) {
+    for (size_t done = 0; done < size && !broken(group); done += ISO_MESSAGE_MAX_BYTES) {
+        if (iso_group_reserve(group, group->pending_count + 1, 0, &group->failure) != ISO_OK) {
+            group->speaker = group->rank;
+            return;
+        }
+        size_t part = ISO_MIN(size - done, (size_t)ISO_MESSAGE_MAX_BYTES);
+        iso_message message = {.peer = peer, .receiving = to != NULL};
+        iso_transfer_state state =
+            to ? group->transport->start_receive(&message.transfer, peer, ISO_CHANNEL_DATA, to + done, part)
+               : group->transport->start_send(&message.transfer, peer, ISO_CHANNEL_DATA, from + done, part);
+        if (state == ISO_TRANSFER_PENDING)
+            group->pending[group->pending_count++] = message;
+        else if (state == ISO_TRANSFER_FAILED)
+            fail_transfer(group, peer);
+    }
+}
+
+void iso_group_start_send(iso_group *group, int peer, const void *bytes, size_t size) {
+    start(group, peer, bytes, NULL, size);
+}
+
+void iso_group_start_receive(iso_group *group, int peer, void *bytes, size_t size) {
+    start(group, peer, NULL, bytes, size);
+}
+
+/* True when a message has ended. */
+static bool advance(iso_group *group) {
+    size_t kept = 0, before = group->pending_count;
+    for (size_t i = 0; i < before; i++) {
+        iso_message *message = &group->pending[i];
+        iso_transfer_state state = group->transport->test(&message->transfer);
+        if (state == ISO_TRANSFER_PENDING)
+            group->pending[kept++] = *message;
+        else if (state == ISO_TRANSFER_FAILED)
+            fail_transfer(group, message->peer);
+    }
+    group->pending_count = kept;
+    return kept < before;
+}
+
+/* Spins at first, unless that would take the core from a peer. Later it sleeps for a small part of the
+ * time waited, so that waking late costs little and the loader's threads get the core. */
+static void pause_after(const iso_group *group, double idle_seconds) {
+    if (idle_seconds < SPIN_SECONDS && group->budget.logical_cores > 0)
+        return;
+    iso_sleep_seconds(fmin(fmax(idle_seconds / 64, 20e-6), idle_seconds < 2 ? 250e-6 : 2e-3));
+}
+
+void iso_group_listen(iso_group *group) {
+    group->is_listening =
+        group->transport->start_receive(&group->listening, ISO_ANY_PEER, ISO_CHANNEL_NOTICE,
+                                        &group->notice_in, sizeof group->notice_in) != ISO_TRANSFER_FAILED;
+}
+
+static void hear(iso_group *group) {
+    while (group->is_listening) {
+        iso_transfer_state state = group->transport->test(&group->listening);
+        if (state == ISO_TRANSFER_PENDING)
+            return;
+        group->is_listening = false;
+        iso_notice notice = group->notice_in;
+        if (state == ISO_TRANSFER_FAILED || notice.rank < 0 || notice.rank >= group->size)
+            return;
+        group->peers[notice.rank].said = (iso_notice_kind)notice.kind;
+        group->alarmed |= notice.kind == ISO_NOTICE_ALARM;
+        group->leavers += notice.kind == ISO_NOTICE_LEAVING;
+        if (group->leavers < group->size - 1 || group->notice_out.kind != ISO_NOTICE_LEAVING)
+            iso_group_listen(group);
+    }
+}
+
+/* A process sends one notice in its life. */
+static void tell_all(iso_group *group, iso_notice_kind kind) {
+    group->notice_out = (iso_notice){group->rank, kind};
+    group->peers[group->rank].said = kind;
+    for (int rank = 0; rank < group->size; rank++) {
+        iso_peer *peer = &group->peers[rank];
+        peer->telling = rank != group->rank && group->transport->start_send(
+                                                   &peer->told, rank, ISO_CHANNEL_NOTICE, &group->notice_out,
+                                                   sizeof group->notice_out) == ISO_TRANSFER_PENDING;
+    }
+}
+
+/* True when every peer has had our notice, and we have had theirs. */
+static bool notices_exchanged(iso_group *group) {
+    hear(group);
+    bool exchanged = true;
+    for (int rank = 0; rank < group->size; rank++) {
+        iso_peer *peer = &group->peers[rank];
+        if (peer->telling)
+            peer->telling = group->transport->test(&peer->told) == ISO_TRANSFER_PENDING;
+        exchanged &= !peer->telling && peer->said != ISO_NOTICE_NONE;
+    }
+    return exchanged;
+}
+
+/* Lists the ranks whose notice is `kind`, and counts them. */
+static int list_ranks(const iso_group *group, iso_notice_kind kind, char *text, size_t capacity) {
+    int count = 0;
+    text[0] = '\0';
+    for (int rank = 0; rank < group->size; rank++) {
+        if (group->peers[rank].said != kind || ++count > NAMED_RANKS_MAX)
+            continue;
+        char name[100];
+        iso_group_name_rank(group, rank, name, sizeof name);
+        snprintf(text + strlen(text), capacity - strlen(text), "%s%s", count > 1 ? ", " : "", name);
+    }
+    if (count > NAMED_RANKS_MAX)
+        snprintf(text + strlen(text), capacity - strlen(text), " and %d more", count - NAMED_RANKS_MAX);
+    return count;
+}
+
+static void call_the_roll(iso_group *group) {
+    tell_all(group, ISO_NOTICE_ALARM);
+    double deadline = iso_clock_seconds() + ANSWER_SECONDS;
+    while (!notices_exchanged(group) && iso_clock_seconds() < deadline)
+        iso_sleep_seconds(1e-3);
+    group->speaker = 0;
+    while (group->peers[group->speaker].said != ISO_NOTICE_ALARM)
+        group->speaker++;
+
+    char names[700];
+    if (list_ranks(group, ISO_NOTICE_LEAVING, names, sizeof names))
+        iso_error_set(&group->failure, ISO_ERROR_COMM,
+                      "%s left the job early; check that all processes run the same command", names);
+    else if (list_ranks(group, ISO_NOTICE_NONE, names, sizeof names))
+        iso_error_set(&group->failure, ISO_ERROR_COMM,
+                      "no answer from %s within %g s: hung, stopped or cut off; if it is only slow, raise "
+                      "the timeout",
+                      names, group->timeout_seconds);
+    else {
+        iso_group_name_rank(group, group->pending[0].peer, names, sizeof names);
+        iso_error_set(&group->failure, ISO_ERROR_COMM,
+                      "an exchange with %s took more than %g s, though every process answers; check that all "
+                      "run the same command, or raise the timeout",
+                      names, group->timeout_seconds);
+    }
+}
+
+static bool waits_for_a_leaver(const iso_group *group) {
+    for (size_t i = 0; i < group->pending_count; i++)
+        if (group->peers[group->pending[i].peer].said == ISO_NOTICE_LEAVING)
+            return true;
+    return false;
+}
+
+static void poll_pending(iso_group *group) {
+    double began = iso_clock_seconds(), last_progress = began, leaver_deadline = INFINITY;
+    for (;;) {
+        bool progress = advance(group);
+        double now = iso_clock_seconds();
+        if (!group->pending_count || broken(group))
+            break;
+        if (progress)
+            last_progress = now;
+        if (now - began > LISTEN_AFTER_SECONDS) {
+            hear(group);
+            leaver_deadline =
+                waits_for_a_leaver(group) ? fmin(leaver_deadline, now + DRAIN_SECONDS) : INFINITY;
+        }
+        if (group->alarmed || now - began > group->timeout_seconds || now > leaver_deadline) {
+            call_the_roll(group);
+            break;
+        }
+        pause_after(group, now - last_progress);
+    }
+    group->wait_seconds += iso_clock_seconds() - began;
+}
+
+iso_status iso_group_wait(iso_group *group, iso_error *error) {
+    if (group->pending_count && !broken(group))
+        poll_pending(group);
+    if (!broken(group))
+        return ISO_OK;
+    /* The caller is about to free the buffers. */
+    for (size_t i = 0; i < group->pending_count; i++)
+        if (group->pending[i].receiving)
+            group->transport->cancel(&group->pending[i].transfer);
+    group->pending_count = 0;
+    if (error)
+        *error = group->failure;
+    return group->failure.status;
+}
+
+bool iso_group_leave(iso_group *group) {
+    bool together = false;
+    if (!broken(group)) {
+        tell_all(group, ISO_NOTICE_LEAVING);
+        double began = iso_clock_seconds(), waited = 0;
+        while (!(together = notices_exchanged(group)) && !group->alarmed && waited < group->timeout_seconds) {
+            pause_after(group, waited);
+            waited = iso_clock_seconds() - began;
+        }
+    }
+    if (group->is_listening)
+        group->transport->cancel(&group->listening);
+    if (together && !group->alarmed)
+        return true;
+    /* The launcher will end the job when this process exits, so let the speaker finish first. */
+    if (!broken(group) || group->speaker != group->rank)
+        iso_sleep_seconds(2 * ANSWER_SECONDS);
+    return false;
+}

@@ -1,0 +1,150 @@
+/* Finds the MPI module, and runs its start and its end on a thread of their own: both wait for every
+ * peer, and MPI offers no deadline for either. */
+#include "comm/transport.h"
+
+#include "core/clock.h"
+#include "core/memory.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MODULE_NAME "isotrain-mpi.so"
+#define CLOSE_SECONDS 10.0
+
+typedef enum {
+    UNUSED,
+    OPENING,
+    OPEN,
+    FAILED,
+    CLOSED,
+} phase;
+
+/* Static, because MPI is: and a thread that never returns from MPI goes on using it. */
+static struct {
+    _Atomic(phase) phase;
+    const iso_transport *transport;
+    int rank, size;
+    pthread_t thread;
+    sem_t close_asked;
+} keeper;
+
+/* The folder of the shared library or executable that holds this code. */
+static bool own_folder(char folder[PATH_MAX]) {
+    Dl_info info;
+    struct link_map *map = NULL;
+    bool in_library = dladdr1(&keeper, &info, (void **)&map, RTLD_DL_LINKMAP) && map && map->l_name[0];
+    if (!realpath(in_library ? map->l_name : "/proc/self/exe", folder))
+        return false;
+    char *slash = strrchr(folder, '/');
+    if (slash)
+        *slash = '\0';
+    return true;
+}
+
+static iso_status find_module(char path[PATH_MAX], iso_error *error) {
+    const char *chosen = getenv("ISOTRAIN_MPI_MODULE");
+    if (chosen && *chosen) {
+        snprintf(path, PATH_MAX, "%s", chosen);
+        return ISO_OK;
+    }
+    static const char *const places[] = {".", "isotrain", ISO_MODULE_FOLDER};
+    char folder[PATH_MAX] = "";
+    bool known = own_folder(folder);
+    for (size_t i = 0; known && i < ISO_COUNT(places); i++)
+        if (snprintf(path, PATH_MAX, "%s/%s/" MODULE_NAME, folder, places[i]) < PATH_MAX &&
+            access(path, F_OK) == 0)
+            return ISO_OK;
+    return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                    "several processes need " MODULE_NAME ", which is not in %s; install MPI's development "
+                    "package and build again, or name the file in ISOTRAIN_MPI_MODULE",
+                    folder);
+}
+
+static iso_status load_module(iso_error *error) {
+    char path[PATH_MAX];
+    iso_status status = find_module(path, error);
+    if (status != ISO_OK)
+        return status;
+    /* Global, because Open MPI's plug-ins look for its symbols there. It is never unloaded. */
+    void *module = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+    if (!module)
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                        "cannot load the MPI module (%s); make the MPI that it was built with available",
+                        dlerror());
+    keeper.transport = dlsym(module, "iso_transport_module");
+    if (!keeper.transport || keeper.transport->version != ISO_TRANSPORT_VERSION)
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                        "%s is not the MPI module of this isotrain; build it again", path);
+    return ISO_OK;
+}
+
+static void *keep(void *unused) {
+    if (!keeper.transport->open(&keeper.rank, &keeper.size)) {
+        keeper.phase = FAILED;
+        return unused;
+    }
+    keeper.phase = OPEN;
+    while (sem_wait(&keeper.close_asked) != 0)
+        continue;
+    keeper.transport->close();
+    keeper.phase = CLOSED;
+    return unused;
+}
+
+/* MPI's own threads inherit the mask, so signals go to the program's threads. */
+static bool start_keeper(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started =
+        sem_init(&keeper.close_asked, 0, 0) == 0 && pthread_create(&keeper.thread, NULL, keep, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+static phase wait_to_leave(phase current, double seconds) {
+    double deadline = iso_clock_seconds() + seconds;
+    while (keeper.phase == current && iso_clock_seconds() < deadline)
+        iso_sleep_seconds(0.002);
+    return keeper.phase;
+}
+
+iso_status iso_transport_open(double timeout_seconds, const iso_transport **transport, int *rank, int *size,
+                              iso_error *error) {
+    phase expected = UNUSED;
+    if (!atomic_compare_exchange_strong(&keeper.phase, &expected, OPENING))
+        return iso_fail(error, ISO_ERROR_USAGE, "a process can join its job only once; keep the first group");
+    iso_status status = load_module(error);
+    if (status != ISO_OK)
+        return status;
+    if (!start_keeper())
+        return iso_fail(error, ISO_ERROR_MEMORY, "cannot start a thread for MPI");
+    phase reached = wait_to_leave(OPENING, timeout_seconds);
+    if (reached != OPEN)
+        pthread_detach(keeper.thread);
+    if (reached == OPENING)
+        return ISO_ERROR_COMM;
+    if (reached == FAILED)
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED, "MPI did not start: %s", keeper.transport->reason());
+    *transport = keeper.transport;
+    *rank = keeper.rank;
+    *size = keeper.size;
+    return ISO_OK;
+}
+
+void iso_transport_close(void) {
+    sem_post(&keeper.close_asked);
+    if (wait_to_leave(OPEN, CLOSE_SECONDS) == CLOSED)
+        pthread_join(keeper.thread, NULL);
+    else
+        pthread_detach(keeper.thread);
+}

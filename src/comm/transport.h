@@ -1,0 +1,62 @@
+/* What a transport module gives the group: it moves bytes between ranks, and does no arithmetic. */
+#ifndef ISO_COMM_TRANSPORT_H
+#define ISO_COMM_TRANSPORT_H
+
+#include "core/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    ISO_TRANSPORT_VERSION = 1,
+    ISO_ANY_PEER = -1,
+    ISO_MESSAGE_MAX_BYTES = 1 << 30
+};
+
+/* Messages of one sender keep their order within a channel. */
+typedef enum {
+    ISO_CHANNEL_DATA,
+    ISO_CHANNEL_NOTICE,
+} iso_channel;
+
+/* The transport's handle of one message. It may be copied. */
+typedef struct {
+    uint64_t opaque[2];
+} iso_transfer;
+
+typedef enum {
+    ISO_TRANSFER_PENDING,
+    ISO_TRANSFER_DONE,
+    ISO_TRANSFER_FAILED,
+} iso_transfer_state;
+
+/* Called by one thread at a time. Only `open` and `close` may block; one thread calls both. */
+typedef struct {
+    int version;
+    bool (*open)(int *rank, int *size);
+    void (*close)(void);
+    iso_transfer_state (*start_send)(iso_transfer *transfer, int peer, iso_channel channel, const void *bytes,
+                                     size_t size);
+    iso_transfer_state (*start_receive)(iso_transfer *transfer, int peer, iso_channel channel, void *bytes,
+                                        size_t size);
+    /* For a pending transfer. Transfers advance only during this call. */
+    iso_transfer_state (*test)(iso_transfer *transfer);
+    /* Gives up a pending receive. */
+    void (*cancel)(iso_transfer *transfer);
+    /* Why the last failure happened. */
+    const char *(*reason)(void);
+} iso_transport;
+
+/* The one name that a module exports. */
+ISO_API extern const iso_transport iso_transport_module;
+
+/* Loads the MPI module and opens it, once in the life of a process. ISO_ERROR_COMM means that the
+ * time ran out, and leaves the message to the caller. */
+iso_status iso_transport_open(double timeout_seconds, const iso_transport **transport, int *rank, int *size,
+                              iso_error *error);
+
+/* Call it only when every peer does. */
+void iso_transport_close(void);
+
+#endif

@@ -1,0 +1,38 @@
+/* The optimizers' arithmetic, as a table that each device fills. The formulas are PyTorch's. An element's
+ * result must not depend on its place in the call. Pointers are device memory. */
+#ifndef ISO_OPTIM_KERNELS_H
+#define ISO_OPTIM_KERNELS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* g = scale * gradient + decay * w
+ * velocity = momentum * velocity + g
+ * w -= rate * (nesterov ? g + momentum * velocity : velocity) */
+typedef struct {
+    float scale, rate, decay, momentum;
+    bool nesterov;
+} iso_sgd_step;
+
+/* g = scale * gradient + decay * w
+ * mean += gain1 * (g - mean)
+ * square = beta2 * square + gain2 * g * g
+ * w = shrink * w - rate * mean / (sqrt(square) * unbias + epsilon) */
+typedef struct {
+    float scale, decay, gain1, beta2, gain2, shrink, rate, unbias, epsilon;
+} iso_adam_step;
+
+typedef struct {
+    /* In an order that `count` alone decides. Finite exactly when all values are. */
+    double (*sum_of_squares)(const float *values, int64_t count);
+    /* `velocity` is NULL without momentum. */
+    void (*sgd)(iso_sgd_step step, const float *gradient, float *weights, float *velocity, int64_t count);
+    void (*adam)(iso_adam_step step, const float *gradient, float *weights, float *mean, float *square,
+                 int64_t count);
+    /* running = keep * running + gain * total */
+    void (*blend)(float keep, float gain, const float *total, float *running, int64_t count);
+} iso_optimizer_kernels;
+
+const iso_optimizer_kernels *iso_optimizer_host_kernels(void);
+
+#endif

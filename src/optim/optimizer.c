@@ -1,0 +1,293 @@
+#include "optim/optimizer.h"
+
+#include "comm/tally.h"
+#include "core/memory.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_SLOTS = 2
+};
+
+/* One chunk's record in the tally. */
+typedef struct {
+    double gradients, statistics;
+} squares;
+
+struct iso_optimizer {
+    iso_optimizer_options options;
+    iso_sum_options shared; /* the sum's */
+    iso_stretch *statistics;
+    iso_range owned, parameters; /* the second is the trainable part of the first */
+    int slot_count;
+    float *slots[MAX_SLOTS]; /* indexed from parameters.first */
+    iso_tally *tally;        /* over chunks, whose shares are the owners' */
+
+    /* The update under way. */
+    float *weights;
+    iso_sgd_step sgd;
+    iso_adam_step adam;
+};
+
+static iso_range overlap(iso_range range, int64_t first, int64_t end) {
+    first = ISO_MAX(range.first, first);
+    return (iso_range){first, ISO_MAX(first, ISO_MIN(range.end, end))};
+}
+
+static int64_t length(iso_range range) {
+    return range.end - range.first;
+}
+
+static iso_range parameters_of(const iso_optimizer *optimizer, int rank) {
+    return overlap(iso_sum_owned(optimizer->options.sum, rank), 0, optimizer->options.parameter_count);
+}
+
+static int64_t chunks_in(int64_t floats) {
+    return iso_divide_up(floats, ISO_CHUNK_FLOATS);
+}
+
+static iso_status check_options(const iso_optimizer_options *options, iso_error *error) {
+    const iso_sum_options *shared = iso_sum_options_of(options->sum);
+    if (!options->kernels && !shared->device->host_visible)
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED, "device %s has no optimizer kernels",
+                        shared->device->name);
+    if (options->parameter_count < 0 || options->parameter_count > shared->count ||
+        options->statistics_count < 0)
+        return iso_fail(error, ISO_ERROR_USAGE, "the optimizer's parameters do not fit the summed vector");
+    for (int i = 0; i < options->statistics_count; i++) {
+        const iso_stretch *stretch = &options->statistics[i];
+        if (stretch->offset < options->parameter_count || stretch->count < 0 ||
+            stretch->count > shared->count - stretch->offset)
+            return iso_fail(error, ISO_ERROR_USAGE,
+                            "statistics stretch %d is not between the parameters and the end of the vector",
+                            i);
+    }
+    return ISO_OK;
+}
+
+static iso_status build(iso_optimizer *optimizer, iso_error *error) {
+    const iso_optimizer_options *options = &optimizer->options;
+    int rank = iso_group_rank(optimizer->shared.group);
+    optimizer->owned = iso_sum_owned(options->sum, rank);
+    optimizer->parameters = parameters_of(optimizer, rank);
+    optimizer->statistics = iso_allocate((size_t)options->statistics_count, sizeof(iso_stretch));
+    if (!optimizer->statistics)
+        return iso_fail_memory(error);
+    for (int i = 0; i < options->statistics_count; i++)
+        optimizer->statistics[i] = options->statistics[i];
+    optimizer->slot_count = options->settings.kind != ISO_OPTIMIZER_SGD ? 2 : options->settings.momentum > 0;
+    iso_device *device = optimizer->shared.device;
+    for (int slot = 0; slot < optimizer->slot_count; slot++) {
+        optimizer->slots[slot] = device->allocate(device, (size_t)ISO_MAX(length(optimizer->parameters), 1));
+        if (!optimizer->slots[slot])
+            return iso_fail(error, ISO_ERROR_MEMORY, "out of memory for the optimizer's state");
+    }
+    return iso_tally_create(optimizer->shared.group, sizeof(squares) / sizeof(double),
+                            chunks_in(optimizer->shared.count), &optimizer->tally, error);
+}
+
+iso_status iso_optimizer_create(const iso_optimizer_options *options, iso_optimizer **result,
+                                iso_error *error) {
+    *result = NULL;
+    iso_status status = check_options(options, error);
+    if (status != ISO_OK)
+        return status;
+    iso_optimizer *optimizer = iso_allocate(1, sizeof *optimizer);
+    if (!optimizer)
+        return iso_fail_memory(error);
+    optimizer->options = *options;
+    optimizer->shared = *iso_sum_options_of(options->sum);
+    if (!options->kernels)
+        optimizer->options.kernels = iso_optimizer_host_kernels();
+    status = build(optimizer, error);
+    if (status == ISO_OK)
+        *result = optimizer;
+    else
+        iso_optimizer_destroy(optimizer);
+    return status;
+}
+
+void iso_optimizer_destroy(iso_optimizer *optimizer) {
+    if (!optimizer)
+        return;
+    for (int slot = 0; slot < MAX_SLOTS; slot++)
+        if (optimizer->slots[slot])
+            optimizer->shared.device->release(optimizer->shared.device, optimizer->slots[slot]);
+    iso_tally_destroy(optimizer->tally);
+    free(optimizer->statistics);
+    free(optimizer);
+}
+
+/* Tasks number the owned chunks from 0. */
+static iso_range chunk_of(const iso_optimizer *optimizer, int64_t task) {
+    int64_t first = optimizer->owned.first + task * ISO_CHUNK_FLOATS;
+    return overlap(optimizer->owned, first, first + ISO_CHUNK_FLOATS);
+}
+
+static const float *total_at(const iso_optimizer *optimizer, int64_t index) {
+    return iso_sum_total(optimizer->options.sum) + (index - optimizer->owned.first);
+}
+
+static double squares_in(const iso_optimizer *optimizer, iso_range range) {
+    if (length(range) == 0)
+        return 0;
+    return optimizer->options.kernels->sum_of_squares(total_at(optimizer, range.first), length(range));
+}
+
+static iso_range statistics_in(const iso_optimizer *optimizer, iso_range chunk, int index) {
+    const iso_stretch *stretch = &optimizer->statistics[index];
+    return overlap(chunk, stretch->offset, stretch->offset + stretch->count);
+}
+
+static void measure_chunk(void *context, int64_t task, int thread) {
+    (void)thread;
+    iso_optimizer *optimizer = context;
+    iso_range chunk = chunk_of(optimizer, task);
+    squares record = {squares_in(optimizer, overlap(chunk, 0, optimizer->options.parameter_count)), 0};
+    if (chunk.end > optimizer->options.parameter_count)
+        for (int i = 0; i < optimizer->options.statistics_count; i++)
+            record.statistics += squares_in(optimizer, statistics_in(optimizer, chunk, i));
+    iso_tally_put(optimizer->tally, chunk.first / ISO_CHUNK_FLOATS, &record);
+}
+
+static void update_parameters(const iso_optimizer *optimizer, iso_range range) {
+    const iso_optimizer_kernels *kernels = optimizer->options.kernels;
+    const float *gradient = total_at(optimizer, range.first);
+    float *weights = optimizer->weights + range.first;
+    float *state[MAX_SLOTS] = {NULL};
+    for (int slot = 0; slot < optimizer->slot_count; slot++)
+        state[slot] = optimizer->slots[slot] + (range.first - optimizer->parameters.first);
+    if (optimizer->options.settings.kind == ISO_OPTIMIZER_SGD)
+        kernels->sgd(optimizer->sgd, gradient, weights, state[0], length(range));
+    else
+        kernels->adam(optimizer->adam, gradient, weights, state[0], state[1], length(range));
+}
+
+static void update_statistics(const iso_optimizer *optimizer, iso_range chunk) {
+    double leaves = (double)iso_sum_leaves(optimizer->options.sum);
+    for (int i = 0; i < optimizer->options.statistics_count; i++) {
+        iso_range range = statistics_in(optimizer, chunk, i);
+        double momentum = optimizer->statistics[i].momentum;
+        if (length(range) > 0)
+            optimizer->options.kernels->blend((float)(1 - momentum), (float)(momentum / leaves),
+                                              total_at(optimizer, range.first),
+                                              optimizer->weights + range.first, length(range));
+    }
+}
+
+static void update_chunk(void *context, int64_t task, int thread) {
+    (void)thread;
+    const iso_optimizer *optimizer = context;
+    iso_range chunk = chunk_of(optimizer, task);
+    if (chunk.first < optimizer->options.parameter_count)
+        update_parameters(optimizer, overlap(chunk, 0, optimizer->options.parameter_count));
+    if (chunk.end > optimizer->options.parameter_count)
+        update_statistics(optimizer, chunk);
+}
+
+static void set_coefficients(iso_optimizer *optimizer, const iso_update *update, double scale) {
+    const iso_optimizer_settings *settings = &optimizer->options.settings;
+    if (settings->kind == ISO_OPTIMIZER_SGD) {
+        optimizer->sgd = (iso_sgd_step){.scale = (float)scale,
+                                        .rate = (float)update->rate,
+                                        .decay = (float)settings->weight_decay,
+                                        .momentum = (float)settings->momentum,
+                                        .nesterov = settings->nesterov};
+        return;
+    }
+    bool decoupled = settings->kind == ISO_OPTIMIZER_ADAMW;
+    double updates = (double)update->step + 1;
+    optimizer->adam = (iso_adam_step){
+        .scale = (float)scale,
+        .decay = decoupled ? 0 : (float)settings->weight_decay,
+        .gain1 = (float)(1 - settings->beta1),
+        .beta2 = (float)settings->beta2,
+        .gain2 = (float)(1 - settings->beta2),
+        .shrink = decoupled ? (float)(1 - update->rate * settings->weight_decay) : 1,
+        .rate = (float)(update->rate / (1 - pow(settings->beta1, updates))),
+        .unbias = (float)(1 / sqrt(1 - pow(settings->beta2, updates))),
+        .epsilon = (float)settings->epsilon,
+    };
+}
+
+static iso_status refuse(const char *what, iso_error *error) {
+    return iso_fail(error, ISO_ERROR_NUMERIC,
+                    "%s is not finite; lower optimizer.learning_rate, set optimizer.clip_norm, or check the "
+                    "data for NaN and infinity",
+                    what);
+}
+
+/* Every process holds the same loss and the same sums of squares, so all decide alike. */
+iso_status iso_optimizer_update(iso_optimizer *optimizer, iso_update *update, float *weights,
+                                iso_error *error) {
+    assert(iso_sum_total(optimizer->options.sum));
+    if (!isfinite(update->loss) || !isfinite(update->weight))
+        return refuse("the loss", error);
+    int64_t tasks = length(iso_tally_begin(optimizer->tally, chunks_in(optimizer->shared.count)));
+    iso_pool_run(optimizer->shared.pool, tasks, measure_chunk, optimizer);
+    squares total;
+    iso_status status = iso_tally_finish(optimizer->tally, &total, NULL, error);
+    if (status != ISO_OK)
+        return status;
+    if (!isfinite(total.gradients))
+        return refuse("a gradient", error);
+    if (!isfinite(total.statistics))
+        return refuse("a batch statistic", error);
+
+    double scale = update->weight != 0 ? 1 / update->weight : 0;
+    update->gradient_norm = sqrt(total.gradients) * fabs(scale);
+    if (optimizer->options.settings.clip_norm > 0)
+        scale *= fmin(1, optimizer->options.settings.clip_norm / (update->gradient_norm + 1e-6));
+    set_coefficients(optimizer, update, scale);
+    optimizer->weights = weights;
+    iso_pool_run(optimizer->shared.pool, tasks, update_chunk, optimizer);
+    /* The transport reads the weights at once, so the device must be done with them. */
+    if (iso_group_size(optimizer->shared.group) > 1)
+        status = optimizer->shared.device->wait(optimizer->shared.device, error);
+    return status == ISO_OK ? iso_sum_spread(optimizer->options.sum, weights, error) : status;
+}
+
+int iso_optimizer_slots(const iso_optimizer *optimizer) {
+    return optimizer->slot_count;
+}
+
+const char *iso_optimizer_slot_name(const iso_optimizer *optimizer, int slot) {
+    assert(slot >= 0 && slot < optimizer->slot_count);
+    if (optimizer->options.settings.kind == ISO_OPTIMIZER_SGD)
+        return "momentum_buffer";
+    return slot == 0 ? "exp_avg" : "exp_avg_sq";
+}
+
+iso_status iso_optimizer_gather(iso_optimizer *optimizer, int slot, int root, float *values,
+                                iso_error *error) {
+    assert(slot >= 0 && slot < optimizer->slot_count);
+    iso_group *group = optimizer->shared.group;
+    iso_device *device = optimizer->shared.device;
+    bool is_root = iso_group_rank(group) == root;
+    size_t count = (size_t)length(optimizer->parameters);
+    if (is_root && count > 0)
+        device->download(device, values + optimizer->parameters.first, optimizer->slots[slot], count);
+    iso_status status = iso_group_agree(group, device->wait(device, error), error);
+    if (status != ISO_OK)
+        return status;
+    if (!is_root)
+        iso_group_start_send(group, root, optimizer->slots[slot], count * sizeof(float));
+    for (int rank = 0; is_root && rank < iso_group_size(group); rank++) {
+        iso_range part = parameters_of(optimizer, rank);
+        if (rank != root && length(part) > 0)
+            iso_group_start_receive(group, rank, values + part.first, (size_t)length(part) * sizeof(float));
+    }
+    return iso_group_wait(group, error);
+}
+
+iso_status iso_optimizer_restore(iso_optimizer *optimizer, int slot, const float *values, iso_error *error) {
+    assert(slot >= 0 && slot < optimizer->slot_count);
+    iso_device *device = optimizer->shared.device;
+    size_t count = (size_t)length(optimizer->parameters);
+    if (count > 0)
+        device->upload(device, optimizer->slots[slot], values + optimizer->parameters.first, count);
+    return device->wait(device, error);
+}
