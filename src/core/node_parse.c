@@ -58,6 +58,11 @@ static iso_status advance(parser *p) {
     return yaml_parser_parse(&p->yaml, &p->event) ? ISO_OK : syntax_error(p);
 }
 
+static bool is_plain(const yaml_event_t *event, const char *text) {
+    return event->type == YAML_SCALAR_EVENT && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           strcmp((const char *)event->data.scalar.value, text) == 0;
+}
+
 /* Adds the tree's size to `*bytes` and returns its height. */
 static int measure(const iso_node *node, size_t *bytes) {
     int height = 0;
@@ -136,8 +141,6 @@ static iso_status refuse_duplicates(const iso_node *map, iso_error *error) {
 /* `<<: *name` adds the keys that the map lacks. */
 static iso_status expand_merge(iso_node *map, iso_error *error) {
     iso_node *merge = iso_node_get(map, "<<");
-    if (!merge || merge->kind == ISO_NODE_NULL || merge->kind == ISO_NODE_SCALAR)
-        return ISO_OK;
     bool several = merge->kind == ISO_NODE_LIST;
     iso_status status = ISO_OK;
     for (size_t i = 0; !status && i < (several ? merge->count : 1); i++) {
@@ -183,11 +186,13 @@ static iso_status read_collection(parser *p, int depth, iso_node *node) {
     bool map = p->event.type == YAML_MAPPING_START_EVENT;
     node->kind = map ? ISO_NODE_MAP : ISO_NODE_LIST;
     size_t capacity = 0;
+    bool merges = false;
     iso_status status = advance(p);
     while (!status && p->event.type != (map ? YAML_MAPPING_END_EVENT : YAML_SEQUENCE_END_EVENT)) {
         iso_node *child = add_child(p, node, &capacity);
         if (!child)
             return iso_fail_memory(p->error);
+        merges = merges || (map && is_plain(&p->event, "<<"));
         if (map)
             status = read_key(p, child);
         if (!status)
@@ -197,7 +202,7 @@ static iso_status read_collection(parser *p, int depth, iso_node *node) {
     }
     if (!status && map)
         status = refuse_duplicates(node, p->error);
-    return status ? status : expand_merge(node, p->error);
+    return status || !merges ? status : expand_merge(node, p->error);
 }
 
 /* Fills the null `node` from the value that starts at the current event, and stops on its last event. */
@@ -230,8 +235,7 @@ static iso_status read_stream(parser *p, iso_node *root) {
         status = advance(p);
         if (status || !starts_document)
             continue;
-        if (p->event.type == YAML_SCALAR_EVENT && p->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
-            p->event.data.scalar.length == 0)
+        if (is_plain(&p->event, ""))
             continue;
         if (root->kind != ISO_NODE_NULL)
             return iso_node_fail(&start, p->error, "a second document starts here; remove the '---'");

@@ -21,6 +21,7 @@ static const char fingerprint_key[] = "isotrain_fingerprint";
 enum {
     LENGTH_BYTES = 8,
     HEADER_BYTES_MAX = 100000000, /* the format's own limit */
+    HEADER_STYLE = JSON_COMPACT | JSON_SORT_KEYS,
 };
 
 struct iso_model_file {
@@ -28,6 +29,7 @@ struct iso_model_file {
     json_t *header;
     const char *data;
     size_t data_bytes;
+    bool original; /* false when another program saved it again, perhaps with other weights */
 };
 
 iso_fingerprint iso_weights_fingerprint(const float *weights, int64_t count) {
@@ -100,7 +102,7 @@ iso_status iso_model_file_write(const char *path, const iso_graph *graph, const 
                                 const iso_metadata *metadata, size_t metadata_count, iso_error *error) {
     json_t *header = json_object();
     iso_status status = fill_header(header, graph, weights, metadata, metadata_count, error);
-    char *text = status ? NULL : json_dumps(header, JSON_COMPACT | JSON_SORT_KEYS);
+    char *text = status ? NULL : json_dumps(header, HEADER_STYLE);
     if (!status)
         status = text ? write_parts(path, text, weights, graph->weight_count, error) : iso_fail_memory(error);
     free(text);
@@ -128,6 +130,11 @@ static iso_status read_header(iso_model_file *file, size_t size, iso_error *erro
                         problem.text);
     file->data = file->bytes + LENGTH_BYTES + length;
     file->data_bytes = size - LENGTH_BYTES - length;
+    char *ours = json_dumps(file->header, HEADER_STYLE);
+    if (!ours)
+        return iso_fail_memory(error);
+    file->original = strncmp(ours, file->bytes + LENGTH_BYTES, strlen(ours)) == 0;
+    free(ours);
     return ISO_OK;
 }
 
@@ -232,21 +239,30 @@ static iso_status load_tensor(const iso_model_file *file, const iso_tensor *tens
     return ISO_OK;
 }
 
+/* Without the step counters that PyTorch adds to batch norm's state. */
+static size_t count_tensors(const iso_model_file *file) {
+    size_t count = 0;
+    const char *name = NULL;
+    json_t *entry = NULL;
+    json_object_foreach(file->header, name, entry) {
+        count += strcmp(name, metadata_key) != 0 && !strstr(name, ".num_batches_tracked");
+    }
+    return count;
+}
+
 iso_status iso_model_file_load(const iso_model_file *file, const iso_graph *graph, float *weights,
                                iso_error *error) {
     iso_status status = ISO_OK;
     for (int i = 0; !status && i < graph->tensor_count; i++)
         status = load_tensor(file, &graph->tensors[i], weights, error);
-    size_t tensors = json_object_size(file->header) - 1;
+    size_t tensors = count_tensors(file);
     if (!status && tensors != (size_t)graph->tensor_count)
         status = iso_fail(error, ISO_ERROR_DATA, "the file holds %zu tensors, but the model has %d", tensors,
                           graph->tensor_count);
-    const char *stored = iso_model_file_metadata(file, fingerprint_key);
+    const char *stored = file->original ? iso_model_file_metadata(file, fingerprint_key) : NULL;
     if (!status && stored && strcmp(stored, iso_weights_fingerprint(weights, graph->weight_count).text) != 0)
         status = iso_fail(error, ISO_ERROR_DATA,
-                          "the weights are damaged: they do not match the file's fingerprint; copy it again, "
-                          "or, if you edited them, drop the metadata key %s",
-                          fingerprint_key);
+                          "the weights are damaged: they do not match the file's fingerprint; copy it again");
     if (status)
         iso_error_prefix(error, "%s", file->path);
     return status;

@@ -24,7 +24,7 @@ void iso_model_file_close(iso_model_file *file);
 const char *iso_model_file_metadata(const iso_model_file *file, const char *key);
 
 /* Fills weight_count values in host memory. The file must hold exactly the graph's tensors,
- * and they must match its fingerprint. */
+ * and they must match its fingerprint unless another program has saved it since. */
 iso_status iso_model_file_load(const iso_model_file *file, const iso_graph *graph, float *weights,
                                iso_error *error);
 
