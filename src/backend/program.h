@@ -47,6 +47,15 @@ iso_status iso_program_load_weights(iso_program *program, const float *weights, 
 iso_status iso_program_run(iso_program *program, int worker, iso_team *team, const iso_work *work,
                            iso_score *score, iso_error *error);
 
+typedef struct {
+    const char *kernel;
+    const iso_layer *layer;                   /* the layer at its heart; NULL for a copy and for the loss */
+    double forward_seconds, backward_seconds; /* since the compile, summed over the workers */
+} iso_kernel_time;
+
+/* The program's kernels in order; false past the last one. Not while the program runs. */
+bool iso_program_profile(const iso_program *program, int index, iso_kernel_time *time);
+
 /* Names what decides the rounding, such as "cpu avx2". Equal text and build give equal bits. */
 const char *iso_program_numerics(const iso_program *program);
 

@@ -1,0 +1,26 @@
+find_path(ONEDNN_INCLUDE oneapi/dnnl/dnnl.h REQUIRED)
+find_library(ONEDNN_LIBRARY dnnl REQUIRED)
+include_directories(SYSTEM ${ONEDNN_INCLUDE})
+
+file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c)
+isotrain_module(backend SOURCES ${sources} LIBRARIES ${ONEDNN_LIBRARY})
+
+# The kernels are compiled once for each instruction set, and chosen at run time.
+file(GLOB kernels CONFIGURE_DEPENDS cpu/kernels/*.c)
+function(add_kernels isa lanes)
+  isotrain_module(kernels_${isa} SOURCES ${kernels})
+  target_compile_definitions(iso_kernels_${isa} PRIVATE ISO_ISA=${isa} ISO_LANES=${lanes})
+  target_compile_options(iso_kernels_${isa} PRIVATE ${ARGN})
+endfunction()
+
+option(ISOTRAIN_EMULATE_AVX512 "For tests: run the AVX-512 kernels' shapes on any x86-64" OFF)
+add_kernels(generic 4)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 8 -mavx2 -mfma)
+  if(ISOTRAIN_EMULATE_AVX512)
+    add_kernels(avx512 16 -Wno-psabi)
+    target_compile_definitions(iso_backend PRIVATE ISO_EMULATE_AVX512)
+  else()
+    add_kernels(avx512 16 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  endif()
+endif()

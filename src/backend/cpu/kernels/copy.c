@@ -1,0 +1,65 @@
+/* A copy from map to map, or from the input, with dropout on the way if that is the layer. */
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/map.h"
+
+static int accepts(const iso_cpu_op *op, int layers_left) {
+    (void)layers_left;
+    return op->layer->kind == ISO_LAYER_DROPOUT;
+}
+
+static iso_status create(iso_cpu_op *op, const iso_program_options *options, iso_error *error) {
+    (void)options;
+    (void)error;
+    op->thread_scratch_count = 2 * map_piece_floats(op->output);
+    return ISO_OK;
+}
+
+/* The backward pass draws the mask again, which is cheaper than keeping it. */
+static void drop(const iso_cpu_call *call, const map_run *run) {
+    if (!call->op->layer || !call->work->gradient)
+        return;
+    iso_shape shape = call->output->shape;
+    int64_t pixels = (int64_t)shape.height * shape.width, count = (int64_t)run->count * shape.channels;
+    float *values = run->rows, *factors = values + map_piece_floats(call->output);
+    iso_layer_call sample = sample_call(call, run->first / pixels);
+    iso_dropout_factors(call->op->layer, &sample, 0, run->first % pixels * shape.channels, count, factors);
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        values[i] *= factors[i];
+}
+
+static void forward_piece(void *context, int64_t piece, int thread) {
+    const iso_cpu_call *call = context;
+    map_run run = map_piece(call->output, piece, iso_cpu_thread_scratch(call, thread));
+    if (call->op->first)
+        memcpy(run.rows, call->work->input + run.first * run.row_floats,
+               (size_t)(run.count * run.row_floats) * sizeof(float));
+    else
+        iso_map_load(call->input, &run);
+    drop(call, &run);
+    iso_map_store(call->output, &run, map_begin_part(call->output, piece));
+}
+
+static void backward_piece(void *context, int64_t piece, int thread) {
+    const iso_cpu_call *call = context;
+    map_run run = map_piece(call->output, piece, iso_cpu_thread_scratch(call, thread));
+    iso_map_load_gradient(call->output, &run);
+    drop(call, &run);
+    iso_map_store_gradient(call->input, &run, map_begin_part(call->input, piece));
+}
+
+static int64_t run_pieces(iso_cpu_call *call, iso_task task) {
+    int64_t pieces = (int64_t)call->work->samples * map_cut(call->output).per_sample;
+    iso_team_run(call->team, pieces, task, call);
+    return pieces;
+}
+
+static int64_t forward(iso_cpu_call *call) {
+    return run_pieces(call, forward_piece);
+}
+
+static int64_t backward(iso_cpu_call *call) {
+    return call->input->needs_gradient ? run_pieces(call, backward_piece) : 0;
+}
+
+const iso_cpu_op_type iso_cpu_copy = {"copy", accepts, create, NULL, NULL, forward, backward};

@@ -1,0 +1,52 @@
+/* The ops of the instruction set that this file is being compiled for. */
+#ifndef ISO_BACKEND_CPU_KERNELS_KERNELS_H
+#define ISO_BACKEND_CPU_KERNELS_KERNELS_H
+
+#include "backend/cpu/kernels/vector.h"
+#include "backend/cpu/op.h"
+
+#define iso_cpu_winograd ISO_PER_ISA(iso_cpu_winograd)
+#define iso_cpu_matmul ISO_PER_ISA(iso_cpu_matmul)
+#define iso_cpu_pool ISO_PER_ISA(iso_cpu_pool)
+#define iso_cpu_library ISO_PER_ISA(iso_cpu_library)
+#define iso_cpu_copy ISO_PER_ISA(iso_cpu_copy)
+#define iso_cpu_reference ISO_PER_ISA(iso_cpu_reference)
+#define iso_cpu_plan_loss ISO_PER_ISA(iso_cpu_plan_loss)
+#define iso_cpu_loss ISO_PER_ISA(iso_cpu_loss)
+
+extern const iso_cpu_op_type iso_cpu_winograd, iso_cpu_matmul, iso_cpu_pool, iso_cpu_library, iso_cpu_copy,
+    iso_cpu_reference;
+
+void iso_cpu_plan_loss(iso_cpu_op *op, const iso_program_options *options);
+int64_t iso_cpu_loss(iso_cpu_call *call, iso_score *score);
+
+/* A weight gradient is a sum over all pixels. For a team to share it, the work is cut into slices that
+ * each sum on their own, and are then added in order. Their number follows from the shapes alone. */
+enum {
+    MOST_SLICES = 32,
+    SLICE_PIXELS = 1024
+};
+
+static inline int64_t slice_count(int64_t pixels, int64_t tasks) {
+    int64_t slices = pixels / SLICE_PIXELS < tasks ? pixels / SLICE_PIXELS : tasks;
+    return slices < 1 ? 1 : slices < MOST_SLICES ? slices : MOST_SLICES;
+}
+
+/* sum += addend; `count` is whole vectors. */
+static inline void add_vectors(float *sum, const float *addend, size_t count) {
+    for (size_t i = 0; i < count; i += LANES)
+        vec_store(sum + i, vec_load(sum + i) + vec_load(addend + i));
+}
+
+/* What nn's reference and dropout's mask need to know about one sample of the work. */
+static inline iso_layer_call sample_call(const iso_cpu_call *call, int64_t sample) {
+    const iso_work *work = call->work;
+    return (iso_layer_call){.samples = 1,
+                            .training = work->gradient != NULL,
+                            .weights = call->weights,
+                            .seed = call->options->seed,
+                            .epoch = work->epoch,
+                            .sample_ids = work->sample_ids ? work->sample_ids + sample : NULL};
+}
+
+#endif

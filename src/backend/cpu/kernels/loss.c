@@ -1,0 +1,102 @@
+/* The end of the chain: hands out the output, scores it, and starts the gradient. */
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/map.h"
+#include "core/memory.h"
+
+/* Of one piece of an image. */
+typedef struct {
+    double absolute, squared;
+} errors;
+
+void iso_cpu_plan_loss(iso_cpu_op *op, const iso_program_options *options) {
+    size_t pieces = (size_t)options->max_samples * (size_t)map_cut(op->input).per_sample;
+    op->thread_scratch_count = map_piece_floats(op->input) + LANES;
+    if (options->loss.kind == ISO_LOSS_CROSS_ENTROPY)
+        op->scratch_count = 2 * map_dense_floats(op->input, options->max_samples);
+    else
+        op->scratch_count = pieces * sizeof(errors) / sizeof(float);
+}
+
+static void copy_output(void *context, int64_t piece, int thread) {
+    const iso_cpu_call *call = context;
+    map_run run = map_piece(call->input, piece, iso_cpu_thread_scratch(call, thread));
+    iso_map_load(call->input, &run);
+    memcpy(call->work->output + run.first * run.row_floats, run.rows,
+           (size_t)(run.count * run.row_floats) * sizeof(float));
+}
+
+static int64_t score_labels(const iso_cpu_call *call, iso_score *score) {
+    const iso_work *work = call->work;
+    int64_t size = iso_shape_size(call->input->shape);
+    float *outputs = call->scratch, *gradients = outputs + map_dense_floats(call->input, work->samples);
+    map_run run = map_samples(call->input, 0, work->samples, outputs);
+    iso_map_load(call->input, &run);
+    for (int i = 0; i < work->samples; i++)
+        iso_loss_sample(&call->options->loss, outputs + i * size, size, work->labels[i], NULL,
+                        work->gradient ? gradients + i * size : NULL, score);
+    if (work->gradient)
+        iso_map_store_samples(call->input, 0, work->samples, gradients, true);
+    return map_row_count(call->input, work->samples);
+}
+
+static void compare_piece(void *context, int64_t piece, int thread) {
+    const iso_cpu_call *call = context;
+    map_run run = map_piece(call->input, piece, iso_cpu_thread_scratch(call, thread));
+    int64_t count = run.count * run.row_floats, whole = count / LANES * LANES;
+    const float *target = call->work->target + run.first * run.row_floats;
+    iso_map_load(call->input, &run);
+    /* The last vector is filled up with zeros on both sides. */
+    float last_target[LANES] = {0};
+    memcpy(last_target, target + whole, (size_t)(count - whole) * sizeof(float));
+    vec_store(run.rows + count, vec_all(0));
+
+    bool l1 = call->options->loss.kind == ISO_LOSS_L1;
+    vec share = vec_all((l1 ? 1.0f : 2.0f) / (float)iso_shape_size(call->input->shape));
+    vec absolute = vec_all(0), squared = vec_all(0), zero = vec_all(0);
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec error = vec_load(run.rows + i) - vec_load(i < whole ? target + i : last_target);
+        absolute += vec_select(error < zero, -error, error);
+        squared += error * error;
+        vec_store(run.rows + i,
+                  l1 ? vec_where(error > zero, share) - vec_where(error < zero, share) : error * share);
+    }
+    errors total = {0, 0};
+    for (int lane = 0; lane < LANES; lane++) {
+        total.absolute += absolute[lane];
+        total.squared += squared[lane];
+    }
+    memcpy((char *)call->scratch + (size_t)piece * sizeof total, &total, sizeof total);
+    if (call->work->gradient)
+        iso_map_store_gradient(call->input, &run, map_begin_part(call->input, piece));
+}
+
+static void score_targets(const iso_cpu_call *call, iso_score *score) {
+    double size = (double)iso_shape_size(call->input->shape);
+    const char *next = (const char *)call->scratch;
+    for (int sample = 0; sample < call->work->samples; sample++) {
+        errors total = {0, 0}, piece;
+        for (int i = 0; i < map_cut(call->input).per_sample; i++, next += sizeof piece) {
+            memcpy(&piece, next, sizeof piece);
+            total.absolute += piece.absolute;
+            total.squared += piece.squared;
+        }
+        score->loss += (call->options->loss.kind == ISO_LOSS_L1 ? total.absolute : total.squared) / size;
+        score->psnr += iso_psnr(total.squared / size);
+        score->weight += 1;
+        score->samples += 1;
+    }
+}
+
+int64_t iso_cpu_loss(iso_cpu_call *call, iso_score *score) {
+    const iso_work *work = call->work;
+    int64_t pieces = (int64_t)work->samples * map_cut(call->input).per_sample;
+    if (work->output)
+        iso_team_run(call->team, pieces, copy_output, call);
+    if (call->options->loss.kind == ISO_LOSS_CROSS_ENTROPY)
+        return work->labels ? score_labels(call, score) : 0;
+    if (!work->target)
+        return 0;
+    iso_team_run(call->team, pieces, compare_piece, call);
+    score_targets(call, score);
+    return pieces;
+}

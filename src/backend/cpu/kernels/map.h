@@ -1,0 +1,144 @@
+/* The four ways to touch a feature map (op.h), for one vector of channels or for a run of pixels. */
+#ifndef ISO_BACKEND_CPU_KERNELS_MAP_H
+#define ISO_BACKEND_CPU_KERNELS_MAP_H
+
+#include "backend/cpu/kernels/vector.h"
+#include "backend/cpu/op.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A map at one vector of channels. It lives in registers; the compiler drops what is not used. */
+typedef struct {
+    float *value, *gradient;
+    vec scale, shift, center, pull, offset, floor, ceiling;
+    vec sum, moment;
+    bool clipped;
+} map_lanes;
+
+static inline bool map_is_clipped(const iso_cpu_map *map) {
+    return map->ceiling < INFINITY;
+}
+
+/* `clipped` is map_is_clipped(map) or true. As a constant false it saves the upper clamp. */
+ISO_INLINE map_lanes map_open(const iso_cpu_map *map, int channel, bool clipped) {
+    return (map_lanes){.value = map->value + channel,
+                       .gradient = (map->gradient ? map->gradient : map->value) + channel,
+                       .scale = vec_load(map->scale + channel),
+                       .shift = vec_load(map->shift + channel),
+                       .center = vec_load(map->center + channel),
+                       .pull = vec_load(map->pull + channel),
+                       .offset = vec_load(map->offset + channel),
+                       .floor = vec_all(map->floor),
+                       .ceiling = vec_all(map->ceiling),
+                       .clipped = clipped};
+}
+
+ISO_INLINE vec map_read(const map_lanes *lanes, ptrdiff_t at) {
+    vec value = vec_at_least(vec_fma(vec_load(lanes->value + at), lanes->scale, lanes->shift), lanes->floor);
+    return lanes->clipped ? vec_at_most(value, lanes->ceiling) : value;
+}
+
+ISO_INLINE void map_count(map_lanes *lanes, vec value) {
+    vec distance = value - lanes->center;
+    lanes->sum += distance;
+    lanes->moment += distance * distance;
+}
+
+ISO_INLINE void map_write(map_lanes *lanes, ptrdiff_t at, vec value) {
+    vec_store(lanes->value + at, value);
+    map_count(lanes, value);
+}
+
+ISO_INLINE vec map_read_gradient(const map_lanes *lanes, ptrdiff_t at) {
+    vec correction = vec_fma(vec_load(lanes->value + at), lanes->pull, lanes->offset);
+    return vec_fma(vec_load(lanes->gradient + at), lanes->scale, correction);
+}
+
+ISO_INLINE void map_write_gradient(map_lanes *lanes, ptrdiff_t at, vec gradient) {
+    vec raw = vec_load(lanes->value + at), value = vec_fma(raw, lanes->scale, lanes->shift);
+    vec_mask clamped = value <= lanes->floor;
+    if (lanes->clipped)
+        clamped |= value >= lanes->ceiling;
+    gradient = vec_where(~clamped, gradient);
+    vec_store(lanes->gradient + at, gradient);
+    lanes->sum += gradient;
+    lanes->moment += gradient * (raw - lanes->center);
+}
+
+/* A task that writes to a map first clears its part of the sums, and then adds to it. */
+static inline float *map_begin_part(const iso_cpu_map *map, int64_t part) {
+    float *sums = map->sums + part * 2 * map->stride;
+    for (int i = 0; i < 2 * map->stride; i += LANES)
+        vec_store(sums + i, vec_all(0));
+    return sums;
+}
+
+ISO_INLINE void map_close(const iso_cpu_map *map, int channel, const map_lanes *lanes, float *sums) {
+    vec_store(sums + channel, vec_load(sums + channel) + lanes->sum);
+    vec_store(sums + map->stride + channel, vec_load(sums + map->stride + channel) + lanes->moment);
+}
+
+/* Pixels first, first + step, ... of a map, and the rows of a buffer that they go to or come from.
+ * Rows may be as narrow as shape.channels if LANES floats of room follow the last. */
+typedef struct {
+    int64_t first;
+    int step, count;
+    float *rows;
+    ptrdiff_t row_floats;
+} map_run;
+
+#define iso_map_load ISO_PER_ISA(iso_map_load)
+#define iso_map_store ISO_PER_ISA(iso_map_store)
+#define iso_map_load_gradient ISO_PER_ISA(iso_map_load_gradient)
+#define iso_map_store_gradient ISO_PER_ISA(iso_map_store_gradient)
+#define iso_map_measure ISO_PER_ISA(iso_map_measure)
+
+void iso_map_load(const iso_cpu_map *map, const map_run *run);
+void iso_map_store(const iso_cpu_map *map, const map_run *run, float *sums);
+void iso_map_load_gradient(const iso_cpu_map *map, const map_run *run);
+void iso_map_store_gradient(const iso_cpu_map *map, const map_run *run, float *sums);
+int64_t iso_map_measure(const iso_cpu_map *map, int samples, iso_team *team);
+
+/* `count` whole samples as a dense array with LANES floats of room after it. A part is a row of pixels. */
+static inline map_run map_samples(const iso_cpu_map *map, int64_t first, int count, float *dense) {
+    int pixels = map->shape.height * map->shape.width;
+    return (map_run){first * pixels, 1, count * pixels, dense, map->shape.channels};
+}
+
+#define iso_map_store_samples ISO_PER_ISA(iso_map_store_samples)
+void iso_map_store_samples(const iso_cpu_map *map, int64_t first, int count, float *dense, bool gradient);
+
+static inline int64_t map_row_count(const iso_cpu_map *map, int samples) {
+    return (int64_t)samples * map->shape.height;
+}
+
+/* The floats of such an array, rounded up to a cache line. */
+static inline size_t map_dense_floats(const iso_cpu_map *map, int count) {
+    return ((size_t)count * (size_t)iso_shape_size(map->shape) + LANES + LINE_FLOATS) / LINE_FLOATS *
+           LINE_FLOATS;
+}
+
+/* A piece is some rows of one sample, a few kilobytes in all. */
+typedef struct {
+    int rows, per_sample;
+} map_pieces;
+
+static inline map_pieces map_cut(const iso_cpu_map *map) {
+    int64_t rows = 2048 / ((int64_t)map->shape.width * map->stride) + 1;
+    return (map_pieces){(int)rows, (int)((map->shape.height + rows - 1) / rows)};
+}
+
+static inline map_run map_piece(const iso_cpu_map *map, int64_t piece, float *dense) {
+    map_pieces pieces = map_cut(map);
+    int top = (int)(piece % pieces.per_sample) * pieces.rows, left = map->shape.height - top;
+    int64_t row = piece / pieces.per_sample * map->shape.height + top;
+    return (map_run){row * map->shape.width, 1, (left < pieces.rows ? left : pieces.rows) * map->shape.width,
+                     dense, map->shape.channels};
+}
+
+static inline size_t map_piece_floats(const iso_cpu_map *map) {
+    return (size_t)map_cut(map).rows * (size_t)map->shape.width * (size_t)map->stride + LANES;
+}
+
+#endif

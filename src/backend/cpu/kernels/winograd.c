@@ -1,0 +1,315 @@
+/* 3 x 3 convolutions of stride 1 by Winograd's F(4 x 4, 3 x 3), with a quarter of the multiplications.
+ * At each of 36 positions, with tiles as rows and channels as columns:
+ *
+ *     forward          z  = store(load(x) U)       U  = G w G'
+ *     data gradient    dx = store(load(dz) R)      R  = U of the filter turned by 180 degrees
+ *     weight gradient  dR = spread(x)' load(dz)    which shares load(dz)
+ *
+ * The tiles pass in blocks that stay in cache. A block's size changes no bit (gemm.h). */
+#include "backend/cpu/kernels/gemm.h"
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/winograd_tile.h"
+#include "core/memory.h"
+
+#include <stdlib.h>
+
+/* The tiles of one task, and of one part of the sums. */
+enum {
+    GROUP = 4
+};
+
+/* 36 equal matrices. Their distance is an odd number of cache lines, so they use different sets. */
+typedef struct {
+    float *start;
+    ptrdiff_t position_step, tile_step;
+} stack;
+
+static ptrdiff_t odd_lines(size_t floats) {
+    return (iso_divide_up((int64_t)floats, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
+static stack tile_stack(float *start, int tiles, int channels) {
+    ptrdiff_t tile_step = channels >= 128 ? odd_lines((size_t)channels) : channels;
+    return (stack){start, odd_lines((size_t)tiles * (size_t)tile_step), tile_step};
+}
+
+static stack filter_stack(float *start, int rows, int columns) {
+    return (stack){start, odd_lines(gemm_packed_floats(rows, columns)), 0};
+}
+
+static size_t stack_floats(stack self) {
+    return POSITIONS * (size_t)self.position_step;
+}
+
+static float *at_position(stack self, int64_t position) {
+    return self.start + position * self.position_step;
+}
+
+/* U is [input channels, output stride] and R is [output channels, input stride]. */
+static stack packed_filter(const iso_cpu_op *op, bool turned) {
+    stack forward = filter_stack(op->packed, op->input->shape.channels, op->output->stride);
+    if (!turned)
+        return forward;
+    return filter_stack(op->packed + stack_floats(forward), op->output->shape.channels, op->input->stride);
+}
+
+static int64_t tile_count(const iso_cpu_op *op, int samples) {
+    return samples * iso_divide_up(op->input->shape.height, TILE) *
+           iso_divide_up(op->input->shape.width, TILE);
+}
+
+static int block_tiles(const iso_cpu_op *op, int samples, int threads) {
+    int channels = op->input->stride + op->output->stride;
+    static int knob[3];
+    if (!knob[0]) {
+        const char *e = getenv("TB") ? getenv("TB") : "24,48,64";
+        for (int i = 0; i < 3; i++, e++)
+            knob[i] = (int)strtol(e, (char **)&e, 10);
+    }
+    int64_t wanted = (int64_t)threads * knob[channels <= 64 ? 0 : channels <= 128 ? 1 : 2];
+    int64_t tiles = tile_count(op, samples);
+    return (int)ISO_MIN(wanted, iso_round_up(tiles, GROUP));
+}
+
+static int accepts(const iso_cpu_op *op, int layers_left) {
+    (void)layers_left;
+    const iso_layer *layer = op->layer;
+    if (op->first || layer->kind != ISO_LAYER_CONV || layer->conv.groups != 1)
+        return 0;
+    for (int axis = 0; axis < 2; axis++)
+        if (layer->window.size[axis] != TAPS || layer->window.stride[axis] != 1 ||
+            layer->window.padding[axis] != 1)
+            return 0;
+    return layer->input.height == layer->output.height && layer->input.width == layer->output.width;
+}
+
+static int64_t panel_count(const iso_cpu_map *map) {
+    return iso_divide_up(map->stride, PANEL);
+}
+
+static iso_status create(iso_cpu_op *op, const iso_program_options *options, iso_error *error) {
+    const iso_cpu_map *input = op->input, *output = op->output;
+    size_t forward = stack_floats(filter_stack(NULL, input->shape.channels, output->stride));
+    size_t turned = stack_floats(filter_stack(NULL, output->shape.channels, input->stride));
+    bool needs_turned = options->training && input->needs_gradient;
+    op->packed = iso_allocate(forward + (needs_turned ? turned : 0), sizeof(float));
+    op->pack_tasks = panel_count(output) + (needs_turned ? panel_count(input) : 0);
+    int tiles = block_tiles(op, options->max_samples, iso_pool_threads(options->pool));
+    op->scratch_count = stack_floats(tile_stack(NULL, tiles, input->stride)) +
+                        stack_floats(tile_stack(NULL, tiles, output->stride)) +
+                        (options->training ? forward : 0);
+    return op->packed ? ISO_OK : iso_fail_memory(error);
+}
+
+/* taps[y][x] to the 36 positions, which are ordered by x first, as in winograd_tile.c. */
+static void transform_filter(vec taps[TAPS][TAPS], float *to, ptrdiff_t position_step) {
+    vec half_done[SPAN][TAPS], result[SPAN];
+    for (int y = 0; y < TAPS; y++) {
+        winograd_filter(taps[y], result);
+        ISO_UNROLL
+        for (int x = 0; x < SPAN; x++)
+            half_done[x][y] = result[x];
+    }
+    for (int x = 0; x < SPAN; x++) {
+        winograd_filter(half_done[x], result);
+        ISO_UNROLL
+        for (int y = 0; y < SPAN; y++, to += position_step)
+            vec_store(to, result[y]);
+    }
+}
+
+/* The transpose of transform_filter. */
+static void gather_filter(const float *from, ptrdiff_t position_step, vec taps[TAPS][TAPS]) {
+    vec half_done[TAPS][SPAN];
+    for (int x = 0; x < SPAN; x++) {
+        vec column[SPAN], result[TAPS];
+        ISO_UNROLL
+        for (int y = 0; y < SPAN; y++, from += position_step)
+            column[y] = vec_load(from);
+        winograd_gather(column, result);
+        ISO_UNROLL
+        for (int y = 0; y < TAPS; y++)
+            half_done[y][x] = result[y];
+    }
+    for (int y = 0; y < TAPS; y++)
+        winograd_gather(half_done[y], taps[y]);
+}
+
+typedef union {
+    vec taps[TAPS][TAPS];
+    float lanes[TAPS * TAPS][LANES];
+} filters;
+
+/* A task is one panel of U or of R. The weights are [output, input, 3, 3]. */
+static bool pack(const iso_cpu_op *op, const float *weights, int64_t task, int thread) {
+    (void)thread;
+    bool turned = task >= panel_count(op->output);
+    int first = (int)(turned ? task - panel_count(op->output) : task) * PANEL;
+    const iso_cpu_map *across = turned ? op->input : op->output;
+    int rows = (turned ? op->output : op->input)->shape.channels;
+    ptrdiff_t output_step = (ptrdiff_t)op->input->shape.channels * TAPS * TAPS;
+    ptrdiff_t row_step = turned ? output_step : TAPS * TAPS, lane_step = turned ? TAPS * TAPS : output_step;
+    stack packed = packed_filter(op, turned);
+    gemm_matrix matrix = gemm_packed(packed.start, rows, across->stride);
+    for (int row = 0; row < rows; row++)
+        for (int column = first; column < ISO_MIN(first + PANEL, across->stride); column += LANES) {
+            filters some = {0};
+            const float *from = weights + op->layer->weight + row * row_step + column * lane_step;
+            for (int lane = 0; lane < ISO_MIN(LANES, across->shape.channels - column); lane++) {
+#pragma GCC unroll 9
+                for (int tap = 0; tap < TAPS * TAPS; tap++)
+                    some.lanes[tap][lane] = from[lane * lane_step + (turned ? TAPS * TAPS - 1 - tap : tap)];
+            }
+            transform_filter(some.taps, gemm_at(matrix, row, column), packed.position_step);
+        }
+    return true;
+}
+
+/* One block of tiles on its way through a pass. */
+typedef struct {
+    const iso_cpu_call *call;
+    bool backward;
+    int64_t first;
+    int count;
+    stack inputs, outputs; /* with the channels of call->input and of call->output */
+    stack filter_gradient; /* dR transposed: [input channels, output stride] */
+} block;
+
+static winograd_tiles group_of(const block *self, stack in, int64_t group) {
+    int skipped = (int)group * GROUP;
+    return (winograd_tiles){self->first + skipped, ISO_MIN(GROUP, self->count - skipped),
+                            in.start + skipped * in.tile_step, in.position_step, in.tile_step};
+}
+
+static void load_group(void *context, int64_t group, int thread) {
+    (void)thread;
+    const block *self = context;
+    winograd_tiles inputs = group_of(self, self->inputs, group),
+                   outputs = group_of(self, self->outputs, group);
+    if (self->backward) {
+        iso_winograd_load(self->call->output, &outputs, true);
+        iso_winograd_spread(self->call->input, &inputs);
+    } else {
+        iso_winograd_load(self->call->input, &inputs, false);
+    }
+}
+
+static void store_group(void *context, int64_t group, int thread) {
+    (void)thread;
+    const block *self = context;
+    winograd_tiles tiles = group_of(self, self->backward ? self->inputs : self->outputs, group);
+    iso_winograd_store(self->backward ? self->call->input : self->call->output, &tiles, self->backward,
+                       tiles.first / GROUP);
+}
+
+static gemm_ahead whole_position(stack in, int64_t position) {
+    return position < POSITIONS ? (gemm_ahead){at_position(in, position), in.position_step} : (gemm_ahead){0};
+}
+
+static void multiply_forward(void *context, int64_t position, int thread) {
+    (void)thread;
+    const block *self = context;
+    int depth = self->call->input->shape.channels, columns = self->call->output->stride;
+    stack filter = packed_filter(self->call->op, false);
+    iso_gemm(&(gemm_product){
+        .rows = self->count,
+        .columns = columns,
+        .depth = depth,
+        .a = at_position(self->inputs, position),
+        .a_row_step = self->inputs.tile_step,
+        .a_depth_step = 1,
+        .b = gemm_packed(at_position(filter, position), depth, columns),
+        .c = gemm_plain(at_position(self->outputs, position), self->outputs.tile_step),
+        .ahead = {whole_position(filter, position + 1), whole_position(self->inputs, position + 1),
+                  whole_position(self->outputs, position + 1)},
+    });
+}
+
+/* The data gradient overwrites spread(x), which the weight gradient has just brought into cache. */
+static void multiply_backward(void *context, int64_t position, int thread) {
+    (void)thread;
+    const block *self = context;
+    const iso_cpu_map *input = self->call->input, *output = self->call->output;
+    float *inputs = at_position(self->inputs, position), *outputs = at_position(self->outputs, position);
+    stack filter = packed_filter(self->call->op, input->needs_gradient);
+    iso_gemm(&(gemm_product){
+        .rows = input->shape.channels,
+        .columns = output->stride,
+        .depth = self->count,
+        .a = inputs,
+        .a_row_step = 1,
+        .a_depth_step = self->inputs.tile_step,
+        .b = gemm_plain(outputs, self->outputs.tile_step),
+        .c = gemm_packed(at_position(self->filter_gradient, position), input->shape.channels, output->stride),
+        .accumulate = self->first > 0,
+        .ahead = {whole_position(filter, position), whole_position(self->inputs, position + 1)},
+    });
+    if (!input->needs_gradient)
+        return;
+    iso_gemm(&(gemm_product){
+        .rows = self->count,
+        .columns = input->stride,
+        .depth = output->shape.channels,
+        .a = outputs,
+        .a_row_step = self->outputs.tile_step,
+        .a_depth_step = 1,
+        .b = gemm_packed(at_position(filter, position), output->shape.channels, input->stride),
+        .c = gemm_plain(inputs, self->inputs.tile_step),
+        .ahead = {whole_position(self->outputs, position + 1),
+                  whole_position(self->filter_gradient, position + 1)},
+    });
+}
+
+static void write_weight_gradient(void *context, int64_t panel, int thread) {
+    (void)thread;
+    const block *self = context;
+    const iso_cpu_map *output = self->call->output;
+    int inputs = self->call->input->shape.channels, first = (int)panel * PANEL;
+    gemm_matrix matrix = gemm_packed(self->filter_gradient.start, inputs, output->stride);
+    float *gradient = self->call->work->gradient + self->call->op->layer->weight;
+    for (int row = 0; row < inputs; row++)
+        for (int column = first; column < ISO_MIN(first + PANEL, output->stride); column += LANES) {
+            filters some;
+            gather_filter(gemm_at(matrix, row, column), self->filter_gradient.position_step, some.taps);
+            for (int lane = 0; lane < ISO_MIN(LANES, output->shape.channels - column); lane++) {
+                float *to = gradient + ((ptrdiff_t)(column + lane) * inputs + row) * TAPS * TAPS;
+#pragma GCC unroll 9
+                for (int tap = 0; tap < TAPS * TAPS; tap++)
+                    to[tap] = some.lanes[TAPS * TAPS - 1 - tap][lane];
+            }
+        }
+}
+
+static int64_t run_blocks(iso_cpu_call *call, bool backward) {
+    const iso_cpu_map *input = call->input, *output = call->output;
+    int64_t tiles = tile_count(call->op, call->work->samples);
+    int most = block_tiles(call->op, call->work->samples, iso_team_size(call->team));
+    block self = {
+        .call = call, .backward = backward, .inputs = tile_stack(call->scratch, most, input->stride)};
+    self.outputs = tile_stack(at_position(self.inputs, POSITIONS), most, output->stride);
+    self.filter_gradient =
+        filter_stack(at_position(self.outputs, POSITIONS), input->shape.channels, output->stride);
+    for (; self.first < tiles; self.first += self.count) {
+        /* Even blocks, so that the last one does not fetch the filters for a few tiles. */
+        int64_t left = tiles - self.first, even = iso_divide_up(left, iso_divide_up(left, most));
+        self.count = (int)ISO_MIN(iso_round_up(even, GROUP), left);
+        int64_t groups = iso_divide_up(self.count, GROUP);
+        iso_team_run(call->team, groups, load_group, &self);
+        iso_team_run(call->team, POSITIONS, backward ? multiply_backward : multiply_forward, &self);
+        if (!backward || input->needs_gradient)
+            iso_team_run(call->team, groups, store_group, &self);
+    }
+    if (backward)
+        iso_team_run(call->team, panel_count(output), write_weight_gradient, &self);
+    return iso_divide_up(tiles, GROUP);
+}
+
+static int64_t forward(iso_cpu_call *call) {
+    return run_blocks(call, false);
+}
+
+static int64_t backward(iso_cpu_call *call) {
+    return run_blocks(call, true);
+}
+
+const iso_cpu_op_type iso_cpu_winograd = {"winograd", accepts, create, NULL, pack, forward, backward};

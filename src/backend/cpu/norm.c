@@ -1,0 +1,101 @@
+#include "backend/cpu/norm.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A variance taken about a center d deviations from the mean loses a factor d^2 of its precision. */
+static const double MOST_SQUARED_DEVIATIONS = 32;
+
+static double bias_of(const iso_cpu_map *map, const float *weights, int channel) {
+    return map->bias == ISO_NO_WEIGHTS ? 0 : weights[map->bias + channel];
+}
+
+static double pixel_count(const iso_cpu_map *map, int samples) {
+    return (double)samples * map->shape.height * map->shape.width;
+}
+
+/* `mean` is that of z, which lacks the bias. */
+static void set_normalization(const iso_cpu_map *map, const float *weights, int channel, double mean,
+                              double variance) {
+    double scale = weights[map->norm->weight + channel] / sqrt(variance + map->norm->batch_norm.epsilon);
+    map->scale[channel] = (float)scale;
+    map->shift[channel] = (float)(weights[map->norm->bias + channel] - mean * scale);
+    map->center[channel] = (float)mean;
+}
+
+void iso_cpu_norm_prepare(const iso_cpu_map *map, const float *weights) {
+    const iso_layer *norm = map->norm;
+    for (int c = 0; c < map->shape.channels; c++) {
+        double bias = bias_of(map, weights, c);
+        if (norm) {
+            set_normalization(map, weights, c, weights[norm->mean + c] - bias, weights[norm->variance + c]);
+        } else {
+            map->scale[c] = 1;
+            map->shift[c] = (float)bias;
+        }
+    }
+}
+
+static void add_parts(const iso_cpu_map *map, int64_t parts) {
+    int count = 2 * map->stride;
+    double *totals = map->totals;
+    memset(totals, 0, (size_t)count * sizeof *totals);
+    for (int64_t part = 0; part < parts; part++) {
+        const float *sums = map->sums + part * count;
+#pragma omp simd
+        for (int i = 0; i < count; i++)
+            totals[i] += sums[i];
+    }
+}
+
+/* Returns false if the center was too far from the mean for a precise variance. */
+static bool take_statistics(const iso_cpu_call *call, int64_t parts) {
+    const iso_cpu_map *map = call->output;
+    double count = pixel_count(map, call->work->samples);
+    bool precise = true;
+    add_parts(map, parts);
+    for (int c = 0; c < map->shape.channels; c++) {
+        double distance = map->totals[c] / count, mean = map->center[c] + distance;
+        double variance = map->totals[map->stride + c] / count - distance * distance;
+        if (variance < 0)
+            variance = 0;
+        if (distance * distance > MOST_SQUARED_DEVIATIONS * (variance + map->norm->batch_norm.epsilon))
+            precise = false;
+        set_normalization(map, call->weights, c, mean, variance);
+        /* Until the backward pass replaces it, `pull` keeps the inverse deviation. */
+        map->pull[c] = (float)(1 / sqrt(variance + map->norm->batch_norm.epsilon));
+        call->work->gradient[map->norm->mean + c] = (float)(mean + bias_of(map, call->weights, c));
+        call->work->gradient[map->norm->variance + c] = (float)(variance * count / fmax(count - 1, 1));
+    }
+    return precise;
+}
+
+/* The op summed about the running mean, which is nearly always close enough. */
+void iso_cpu_norm_forward(const iso_cpu_kernels *kernels, const iso_cpu_call *call, int64_t parts) {
+    if (call->output->norm && !take_statistics(call, parts))
+        take_statistics(call, kernels->measure(call->output, call->work->samples, call->team));
+}
+
+/* dz = scale * (g - mean(g) - (z - center) * mean(g * (z - center)) / (variance + epsilon)) */
+void iso_cpu_norm_backward(const iso_cpu_call *call, int64_t parts) {
+    const iso_cpu_map *map = call->input;
+    if (!map->norm && map->bias == ISO_NO_WEIGHTS)
+        return;
+    float *gradient = call->work->gradient;
+    double count = pixel_count(map, call->work->samples);
+    add_parts(map, parts);
+    for (int c = 0; c < map->shape.channels; c++) {
+        double sum = map->totals[c], moment = map->totals[map->stride + c];
+        /* Batch norm cancels a bias before it. */
+        if (map->bias != ISO_NO_WEIGHTS)
+            gradient[map->bias + c] = map->norm ? 0 : (float)sum;
+        if (!map->norm)
+            continue;
+        double inverse_deviation = map->pull[c];
+        double pull = -map->scale[c] * inverse_deviation * inverse_deviation * moment / count;
+        gradient[map->norm->bias + c] = (float)sum;
+        gradient[map->norm->weight + c] = (float)(moment * inverse_deviation);
+        map->pull[c] = (float)pull;
+        map->offset[c] = (float)(-map->scale[c] * sum / count - map->center[c] * pull);
+    }
+}

@@ -1,0 +1,98 @@
+/* The CPU back end runs a network as a chain of ops, with a feature map between each two.
+ *
+ * Bias, batch norm and ReLU are no ops of their own. A map stores z, the raw result of the op before
+ * it, and whoever reads or writes the map applies them on the way (kernels/map.h):
+ *
+ *     forward   write  z, and sums of (z - center) and its square for batch norm
+ *               read   y = clamp(z * scale + shift)
+ *     backward  write  g = dy where y is not clamped, and sums of g and g * (z - center)
+ *               read   dz = g * scale + z * pull + offset
+ *
+ * Between a write and the next read, norm.c turns the sums into those per-channel constants. */
+#ifndef ISO_BACKEND_CPU_OP_H
+#define ISO_BACKEND_CPU_OP_H
+
+#include "backend/program.h"
+
+/* [samples, height, width, stride]. The channels past shape.channels carry no meaning. */
+typedef struct {
+    iso_shape shape;
+    int stride;            /* channels, rounded up to whole vectors */
+    int64_t bias;          /* offset in the weights, or ISO_NO_WEIGHTS */
+    const iso_layer *norm; /* or NULL */
+    float floor, ceiling;  /* infinite where there is no clamp */
+    bool needs_gradient;
+
+    /* One worker's memory; NULL in the plan. */
+    float *value, *gradient;
+    float *scale, *shift, *center, *pull, *offset;
+    float *sums;    /* [part][2][stride]; the writing op decides what a part is, from shapes alone */
+    double *totals; /* [2][stride] */
+} iso_cpu_map;
+
+/* The writing op makes no more parts than this. */
+static inline int64_t iso_cpu_max_parts(const iso_cpu_map *map, int samples) {
+    return (int64_t)samples * map->shape.height * (map->shape.width / 8 + 1);
+}
+
+typedef struct iso_cpu_op iso_cpu_op;
+
+/* One op at work on one micro-batch. */
+typedef struct {
+    const iso_cpu_op *op;
+    const iso_cpu_map *input, *output;
+    const iso_work *work;
+    const iso_program_options *options;
+    const float *weights;
+    iso_team *team;
+    float *scratch;        /* the team's */
+    float *thread_scratch; /* of the pool's thread 0 */
+    size_t thread_scratch_count;
+    _Atomic int *failed; /* set when a library call fails */
+} iso_cpu_call;
+
+static inline float *iso_cpu_thread_scratch(const iso_cpu_call *call, int thread) {
+    return call->thread_scratch + (size_t)thread * call->thread_scratch_count;
+}
+
+typedef struct {
+    const char *name;
+    /* How many layers from op->layer on this type would compute; 0 declines. */
+    int (*accepts)(const iso_cpu_op *op, int layers_left);
+    /* Fills in the op's state and needs. */
+    iso_status (*create)(iso_cpu_op *op, const iso_program_options *options, iso_error *error);
+    void (*destroy)(iso_cpu_op *op); /* optional; state and packed are freed afterwards */
+    /* One of op->pack_tasks: lays the weights out for the kernels. False when a library call fails. */
+    bool (*pack)(const iso_cpu_op *op, const float *weights, int64_t task, int thread);
+    /* Each returns the number of parts in the sums of the map that it wrote. */
+    int64_t (*forward)(iso_cpu_call *call);
+    int64_t (*backward)(iso_cpu_call *call);
+} iso_cpu_op_type;
+
+struct iso_cpu_op {
+    const iso_cpu_op_type *type;
+    const iso_layer *layer;            /* NULL for a plain copy */
+    const iso_cpu_map *input, *output; /* as planned */
+    bool first;                        /* its input is work->input, with no padded channels */
+    void *state;
+    float *packed;
+    int64_t pack_tasks;
+    size_t scratch_count, thread_scratch_count; /* in floats */
+};
+
+/* The kernels of one instruction set. */
+typedef struct {
+    const char *name;
+    int lanes;
+    const iso_cpu_op_type *winograd, *matmul, *pool, *library, *copy, *reference;
+    /* The loss reads call->input and writes its gradient. It returns parts, as an op does. */
+    void (*plan_loss)(iso_cpu_op *op, const iso_program_options *options);
+    int64_t (*loss)(iso_cpu_call *call, iso_score *score);
+    /* Writes the forward sums again, about the map's present center. */
+    int64_t (*measure)(const iso_cpu_map *map, int samples, iso_team *team);
+} iso_cpu_kernels;
+
+/* The widest set that the processor has and ISOTRAIN_MAX_ISA allows. */
+iso_status iso_cpu_choose_kernels(const iso_cpu_kernels **kernels, iso_error *error);
+
+#endif

@@ -1,0 +1,31 @@
+/* A graph as a chain of ops, and the memory in which a worker runs it. */
+#ifndef ISO_BACKEND_CPU_PLAN_H
+#define ISO_BACKEND_CPU_PLAN_H
+
+#include "backend/cpu/op.h"
+
+/* ops[i] reads maps[i] and writes maps[i + 1]. maps[0] stands for the input and has no memory.
+ * ops[count] is the loss. */
+typedef struct {
+    const iso_cpu_kernels *kernels;
+    int count;
+    iso_cpu_op *ops;
+    iso_cpu_map *maps;
+} iso_cpu_plan;
+
+/* Fills a zeroed plan. Release it after a failure too. */
+iso_status iso_cpu_plan_build(iso_cpu_plan *plan, const iso_program_options *options, iso_error *error);
+void iso_cpu_plan_release(iso_cpu_plan *plan);
+
+typedef struct {
+    iso_cpu_map *maps;
+    float *scratch;
+    float *memory;
+} iso_cpu_workspace;
+
+/* Fills a zeroed workspace. Release it after a failure too. */
+iso_status iso_cpu_workspace_create(iso_cpu_workspace *workspace, const iso_cpu_plan *plan,
+                                    const iso_program_options *options, iso_error *error);
+void iso_cpu_workspace_release(iso_cpu_workspace *workspace);
+
+#endif

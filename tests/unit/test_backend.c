@@ -1,0 +1,414 @@
+/* The CPU back end against nn's reference, on every instruction set, and against itself in teams. */
+#include "backend/program.h"
+#include "core/memory.h"
+#include "core/random.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+typedef struct {
+    const char *name;
+    const char *kernel; /* one that the case is meant to reach */
+    iso_shape input;
+    int samples;
+    iso_loss_kind loss;
+    const char *layers;
+    float input_mean;
+} network;
+
+#define HEAD ", flatten, dense: classes]"
+#define MSE ISO_LOSS_MSE
+#define LABELS ISO_LOSS_CROSS_ENTROPY
+
+enum {
+    CLASSES = 7
+};
+
+static const network NETWORKS[] = {
+    {"whole tiles",
+     "winograd",
+     {8, 8, 3, false},
+     3,
+     LABELS,
+     "[conv: 32, batch_norm, relu, conv: 32, batch_norm, relu, max_pool: 2, conv: 16, relu, avg_pool: 4" HEAD,
+     0},
+    {"ragged tiles and odd channels",
+     "winograd",
+     {7, 10, 1, false},
+     5,
+     MSE,
+     "[conv: 5, clipped_relu: 0.5, conv: 21, batch_norm, conv: 3, batch_norm]",
+     0},
+    {"several blocks of tiles", "winograd", {30, 34, 2, false}, 3, MSE, "[conv: 8, conv: 8, batch_norm]", 0},
+    {"several panels", "winograd", {4, 3, 9, false}, 2, MSE, "[conv: 136, batch_norm, relu, conv: 88]", 0},
+    {"maps of one pixel", "winograd", {1, 1, 6, false}, 9, LABELS, "[conv: 8, batch_norm, conv: 4" HEAD, 0},
+    {"a strided first layer",
+     "matmul",
+     {19, 23, 3, false},
+     2,
+     MSE,
+     "[conv: {filters: 20, size: 7, stride: 2}, batch_norm, relu, conv: {filters: 3, size: 1}]",
+     0},
+    {"long lines",
+     "matmul",
+     {4, 611, 4, false},
+     2,
+     ISO_LOSS_L1,
+     "[conv: {filters: 6, size: [2, 5], padding: 0}, transposed_conv: {filters: 2, size: 2, stride: 2}]",
+     0},
+    {"an autoencoder",
+     "matmul",
+     {24, 16, 3, false},
+     4,
+     MSE,
+     "[conv: 16, batch_norm, relu, max_pool: 2, dropout: 0.5, conv: {filters: 10, size: 2, stride: 2, "
+     "padding: 0},"
+     " transposed_conv: {filters: 16, size: 2, stride: 2}, batch_norm, relu,"
+     " transposed_conv: {filters: 5, size: [3, 2], stride: [3, 2]}, conv: {filters: 3, size: 1}, "
+     "clipped_relu: 1]",
+     0},
+    {"a column of windows",
+     "matmul",
+     {6, 2, 3, false},
+     3,
+     MSE,
+     "[conv: 9, conv: {filters: 4, size: 2, stride: 2, padding: 0}, transposed_conv: {filters: 3, size: 2, "
+     "stride: 2}]",
+     0},
+    {"dense layers",
+     "matmul",
+     {5, 4, 3, false},
+     70,
+     LABELS,
+     "[flatten, dense: 130, batch_norm, relu, dropout: 0.3, dense: 9, sigmoid, dense: classes]",
+     0},
+    {"a flat input", "copy", {1, 1, 11, true}, 6, MSE, "[batch_norm, dense: 3]", 0},
+    {"a mean far from zero", "copy", {6, 6, 2, false}, 4, MSE, "[batch_norm, conv: 4]", 100},
+    {"one value a channel",
+     "matmul",
+     {1, 1, 4, true},
+     1,
+     LABELS,
+     "[dense: 5, batch_norm: 0.01, dense: classes]",
+     0},
+    {"batch norm after relu",
+     "copy",
+     {6, 5, 3, false},
+     3,
+     LABELS,
+     "[relu, conv: 6, relu, batch_norm, batch_norm, leaky_relu, flatten, dropout: 0.2, dense: classes]",
+     0},
+    {"pools with margins",
+     "pool",
+     {11, 23, 3, false},
+     2,
+     LABELS,
+     "[conv: 12, max_pool: 2, batch_norm, avg_pool: [1, 2], max_pool: [3, 2], global_avg_pool" HEAD,
+     0},
+    {"overlapping pools",
+     "reference",
+     {9, 9, 3, false},
+     2,
+     MSE,
+     "[avg_pool: {size: 2, stride: 1}, conv: 6, max_pool: {size: 3, stride: 2, padding: 1}, batch_norm]",
+     0},
+    {"strides, groups and other sizes",
+     "oneDNN",
+     {13, 12, 6, false},
+     11,
+     MSE,
+     "[conv: {filters: 16, size: 5}, batch_norm, relu, conv: {filters: 24, stride: 2, groups: 2},"
+     " conv: {filters: 24, groups: 24}, conv: {filters: 10, size: 1, stride: 2}, conv: {filters: 3, size: "
+     "2}]",
+     0},
+    {"overlapping transposed windows",
+     "oneDNN",
+     {20, 30, 3, false},
+     5,
+     MSE,
+     "[transposed_conv: {filters: 8, size: 3, stride: 2}, batch_norm, relu,"
+     " transposed_conv: {filters: 2, size: 4, stride: 1, groups: 2}]",
+     0},
+};
+
+typedef struct {
+    const network *network;
+    iso_graph *graph;
+    float *weights, *input, *target;
+    int32_t *labels;
+    int64_t *ids;
+} problem;
+
+typedef struct {
+    float *output, *gradient;
+    iso_score score;
+} result;
+
+static float *noise(int64_t count, uint64_t seed, uint32_t instance) {
+    float *values = iso_allocate((size_t)count, sizeof(float));
+    iso_random random = {seed, ISO_RANDOM_TRANSFORM, instance, 0, 0};
+    for (int64_t i = 0; i < count; i++)
+        values[i] = 2 * iso_random_unit(iso_random_word(&random, (uint64_t)i)) - 1;
+    return values;
+}
+
+static int64_t output_count(const problem *p) {
+    return p->network->samples * iso_shape_size(p->graph->output);
+}
+
+static problem pose(const network *net, uint64_t seed) {
+    problem p = {.network = net};
+    iso_node *layers = NULL;
+    iso_error error;
+    if (iso_node_parse(net->layers, strlen(net->layers), net->name, &layers, &error) != ISO_OK ||
+        iso_graph_build(layers, net->input, CLASSES, &p.graph, &error) != ISO_OK) {
+        print_error("%s\n", error.message);
+        abort();
+    }
+    iso_node_destroy(layers);
+    float *jitter = noise(p.graph->weight_count, seed, 0);
+    p.weights = iso_allocate((size_t)p.graph->weight_count, sizeof(float));
+    iso_graph_initialize(p.graph, ISO_INIT_HE, seed, p.weights);
+    for (int t = 0; t < p.graph->tensor_count; t++)
+        for (int64_t i = 0; p.graph->tensors[t].rank == 1 && i < p.graph->tensors[t].count; i++)
+            p.weights[p.graph->tensors[t].offset + i] += 0.3f * jitter[p.graph->tensors[t].offset + i];
+    free(jitter);
+    p.input = noise(net->samples * iso_shape_size(net->input), seed, 1);
+    for (int64_t i = 0; i < net->samples * iso_shape_size(net->input); i++)
+        p.input[i] += net->input_mean;
+    p.target = noise(output_count(&p), seed, 2);
+    p.labels = iso_allocate((size_t)net->samples, sizeof *p.labels);
+    p.ids = iso_allocate((size_t)net->samples, sizeof *p.ids);
+    for (int i = 0; i < net->samples; i++) {
+        p.labels[i] = 3 * i % CLASSES;
+        p.ids[i] = 1000 - 7 * i;
+    }
+    return p;
+}
+
+static void drop_problem(problem *p) {
+    iso_graph_destroy(p->graph);
+    free(p->weights);
+    free(p->input);
+    free(p->target);
+    free(p->labels);
+    free(p->ids);
+}
+
+/* Filled with noise, so that an entry that nobody writes stands out. */
+static result new_result(const problem *p, bool training) {
+    return (result){.output = noise(output_count(p), 9, 9),
+                    .gradient = training ? noise(p->graph->weight_count, 9, 9) : NULL};
+}
+
+static void drop_result(result *r) {
+    free(r->output);
+    free(r->gradient);
+}
+
+enum {
+    SEED = 5,
+    EPOCH = 2,
+    MOST_LAYERS = 16
+};
+
+static result run_reference(const problem *p, bool training) {
+    const iso_graph *graph = p->graph;
+    int count = graph->layer_count, samples = p->network->samples;
+    result r = new_result(p, training);
+    float *values[MOST_LAYERS + 1] = {p->input}, *gradients[MOST_LAYERS + 1] = {NULL};
+    iso_layer_call calls[MOST_LAYERS];
+    for (int i = 0; i < count; i++) {
+        values[i + 1] =
+            iso_allocate((size_t)(samples * iso_shape_size(graph->layers[i].output)), sizeof(float));
+        gradients[i + 1] =
+            iso_allocate((size_t)(samples * iso_shape_size(graph->layers[i].output)), sizeof(float));
+        calls[i] =
+            (iso_layer_call){samples,      training,   p->weights, values[i], values[i + 1], gradients[i + 1],
+                             gradients[i], r.gradient, SEED,       EPOCH,     p->ids};
+        iso_layer_forward(&graph->layers[i], &calls[i]);
+    }
+    int64_t size = iso_shape_size(graph->output);
+    for (int i = 0; i < samples; i++)
+        iso_loss_sample(&(iso_loss){.kind = p->network->loss}, values[count] + i * size, size, p->labels[i],
+                        p->target + i * size, gradients[count] + i * size, &r.score);
+    memcpy(r.output, values[count], (size_t)output_count(p) * sizeof(float));
+    for (int i = count - 1; training && i >= 0; i--)
+        iso_layer_backward(&graph->layers[i], &calls[i]);
+    for (int i = 1; i <= count; i++) {
+        free(values[i]);
+        free(gradients[i]);
+    }
+    return r;
+}
+
+typedef struct {
+    iso_program *program;
+    iso_work work;
+    iso_score score;
+    iso_status status;
+} job;
+
+static void run_job(void *context, int team_index, iso_team *team) {
+    job *self = context;
+    self->status = iso_program_run(self->program, team_index, team, &self->work, &self->score, NULL);
+}
+
+static bool has_kernel(const iso_program *program, const char *name) {
+    iso_kernel_time time;
+    for (int i = 0; iso_program_profile(program, i, &time); i++)
+        if (strcmp(time.kernel, name) == 0)
+            return true;
+    return false;
+}
+
+/* A team of several also gets a larger max_samples, and a workspace that has been used. */
+static result run_program(const problem *p, bool training, int threads) {
+    const network *net = p->network;
+    result r = new_result(p, training);
+    iso_program_options options = {.device = iso_device_host(),
+                                   .graph = p->graph,
+                                   .loss = {.kind = net->loss},
+                                   .max_samples = net->samples + 3 * (threads - 1),
+                                   .workers = 1,
+                                   .training = training || threads > 1,
+                                   .seed = SEED};
+    job self = {.work = {net->samples, p->input, p->labels, p->target, p->ids, EPOCH, r.gradient, r.output}};
+    iso_error error;
+    assert_int_equal(iso_pool_create(threads, &options.pool, NULL), ISO_OK);
+    if (iso_program_compile(&options, &self.program, &error) != ISO_OK)
+        fail_msg("%s: %s", net->name, error.message);
+    assert_true(has_kernel(self.program, net->kernel));
+    assert_int_equal(iso_program_load_weights(self.program, p->weights, NULL), ISO_OK);
+    if (threads > 1) {
+        job before = self;
+        before.work.samples = net->samples / 2 + 1;
+        iso_pool_run_teams(options.pool, 1, run_job, &before);
+    }
+    iso_pool_run_teams(options.pool, 1, run_job, &self);
+    assert_int_equal(self.status, ISO_OK);
+    r.score = self.score;
+    iso_program_destroy(self.program);
+    iso_pool_destroy(options.pool);
+    return r;
+}
+
+static double largest(const float *values, int64_t count) {
+    double most = 0;
+    for (int64_t i = 0; i < count; i++)
+        most = fmax(most, fabs((double)values[i]));
+    return most;
+}
+
+static bool close_to(const float *got, const float *expected, int64_t count, double scale, const char *what) {
+    for (int64_t i = 0; i < count; i++)
+        if (!(fabs((double)got[i] - expected[i]) <= 3e-5 * scale)) {
+            print_message("%s[%lld] is %g, not %g\n", what, (long long)i, got[i], expected[i]);
+            return false;
+        }
+    return true;
+}
+
+static bool agrees(const problem *p, const result *got, const result *expected) {
+    bool same = close_to(got->output, expected->output, output_count(p),
+                         largest(expected->output, output_count(p)), "output");
+    const iso_score *a = &got->score, *b = &expected->score;
+    same = same && fabs(a->loss - b->loss) <= 1e-5 * b->loss && fabs(a->psnr - b->psnr) <= 1e-3 &&
+           a->weight == b->weight && a->samples == b->samples && a->correct == b->correct;
+    for (int t = 0; same && expected->gradient && t < p->graph->tensor_count; t++) {
+        const iso_tensor *tensor = &p->graph->tensors[t];
+        /* A gradient that batch norm cancels is rounding noise on the scale of the others. */
+        double scale = fmax(largest(expected->gradient + tensor->offset, tensor->count),
+                            0.1 * largest(expected->gradient, p->graph->parameter_count));
+        same = close_to(got->gradient + tensor->offset, expected->gradient + tensor->offset, tensor->count,
+                        scale, tensor->name);
+    }
+    return same;
+}
+
+static const char *const INSTRUCTION_SETS[] = {"avx512", "avx2", "generic"};
+
+static bool matches_reference(const network *net, uint64_t seed, bool training) {
+    problem p = pose(net, seed);
+    result expected = run_reference(&p, training);
+    bool same = true;
+    for (size_t isa = 0; same && isa < ISO_COUNT(INSTRUCTION_SETS); isa++) {
+        setenv("ISOTRAIN_MAX_ISA", INSTRUCTION_SETS[isa], 1);
+        result got = run_program(&p, training, 1);
+        same = agrees(&p, &got, &expected);
+        if (!same)
+            print_message("%s differs on %s with seed %d\n", net->name, INSTRUCTION_SETS[isa], (int)seed);
+        drop_result(&got);
+    }
+    drop_result(&expected);
+    drop_problem(&p);
+    return same;
+}
+
+/* A value within rounding of a ReLU's corner, or of a pool's runner-up, moves a gradient by much more
+ * than rounding. That is rare, and a second seed tells it from a fault. */
+static void kernels_match_the_reference(void **state) {
+    (void)state;
+    for (size_t i = 0; i < ISO_COUNT(NETWORKS); i++) {
+        assert_true(matches_reference(&NETWORKS[i], 1, false));
+        assert_true(matches_reference(&NETWORKS[i], 1, true) || matches_reference(&NETWORKS[i], 2, true));
+    }
+}
+
+static void compare_teams(const problem *p, bool training) {
+    result alone = run_program(p, training, 1);
+    for (int threads = 2; threads <= 5; threads += 3) {
+        result team = run_program(p, training, threads);
+        assert_memory_equal(&team.score, &alone.score, sizeof alone.score);
+        assert_memory_equal(team.output, alone.output, (size_t)output_count(p) * sizeof(float));
+        if (training)
+            assert_memory_equal(team.gradient, alone.gradient,
+                                (size_t)p->graph->weight_count * sizeof(float));
+        drop_result(&team);
+    }
+    drop_result(&alone);
+}
+
+static void teams_give_the_same_bits(void **state) {
+    (void)state;
+    for (size_t i = 0; i < ISO_COUNT(NETWORKS); i++) {
+        problem p = pose(&NETWORKS[i], 3);
+        for (size_t isa = 0; isa < ISO_COUNT(INSTRUCTION_SETS); isa++) {
+            setenv("ISOTRAIN_MAX_ISA", INSTRUCTION_SETS[isa], 1);
+            compare_teams(&p, true);
+            compare_teams(&p, false);
+        }
+        drop_problem(&p);
+    }
+}
+
+static void a_nan_reaches_the_loss(void **state) {
+    (void)state;
+    static const network net = {
+        "nan", "pool", {8, 8, 3, false},
+        2,     LABELS, "[conv: 8, clipped_relu: 1, max_pool: 2, conv: 8, relu, max_pool: 4" HEAD,
+        0};
+    problem p = pose(&net, 1);
+    p.input[0] = NAN;
+    for (size_t isa = 0; isa < ISO_COUNT(INSTRUCTION_SETS); isa++) {
+        setenv("ISOTRAIN_MAX_ISA", INSTRUCTION_SETS[isa], 1);
+        result got = run_program(&p, true, 1);
+        assert_true(isnan(got.score.loss));
+        drop_result(&got);
+    }
+    drop_problem(&p);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(kernels_match_the_reference),
+        cmocka_unit_test(teams_give_the_same_bits),
+        cmocka_unit_test(a_nan_reaches_the_loss),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
