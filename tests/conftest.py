@@ -1,0 +1,57 @@
+"""Fixtures for all Python tests. The helpers are in support.py."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+import support  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def build():
+    return support.BUILD
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("ISOTRAIN_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("ISOTRAIN_TEST_DATA does not name a folder with the real data sets")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def pets(tmp_path_factory):
+    """Three unequal classes of 12 x 12 images: 75 to train on, 5 to validate and 14 to test. Read only."""
+    folder = tmp_path_factory.mktemp("pets")
+    support.write_images(folder / "train", {"ant": 40, "bee": 25, "cat": 10}, seed=1)
+    support.write_images(folder / "validation", {"ant": 2, "bee": 2, "cat": 1}, seed=2)
+    support.write_images(folder / "test", {"ant": 7, "bee": 4, "cat": 3}, seed=3)
+    return folder
+
+
+@pytest.fixture
+def recipe(pets, tmp_path):
+    """A small classifier of the pets: 2 epochs of 5 steps."""
+    path = tmp_path / "pets.yaml"
+    path.write_text(
+        f"""\
+data:
+  train: {pets}/train
+  validation: {pets}/validation
+  test: {pets}/test
+model:
+  - conv: {{filters: 4, size: 3}}
+  - batch_norm
+  - leaky_relu
+  - max_pool: 2
+  - flatten
+  - dense: classes
+optimizer: adam
+train: {{epochs: 2, batch: 16, micro_batch: 4}}
+"""
+    )
+    return path
