@@ -1,0 +1,73 @@
+# make                     builds build/isotrain and build/libisotrain.so, and downloads nothing
+# make deps                installs what the build and `make test` lack (docs/building.md)
+# make demo                trains on Fashion-MNIST with two processes
+# make test                also test-peers (against PyTorch), test-sanitize and lint
+# make bench DATA=folder   isotrain and PyTorch side by side
+BUILD ?= build
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+BENCH_FLAGS ?=
+
+# What scripts/deps put under .deps/ comes first. PYTHON may name an environment of your own.
+conda := $(CURDIR)/.deps/conda
+export PATH := $(conda)/bin:$(PATH)
+export PKG_CONFIG_PATH := $(conda)/lib/pkgconfig:$(conda)/share/pkgconfig$(if $(PKG_CONFIG_PATH),:$(PKG_CONFIG_PATH))
+export CMAKE_PREFIX_PATH := $(conda)$(if $(CMAKE_PREFIX_PATH),:$(CMAKE_PREFIX_PATH))
+python := $(or $(PYTHON),.deps/venv/bin/python)
+
+# $(call compile,FOLDER,CMAKE FLAGS,TARGETS)
+compile = cmake -S . -B $1 -G Ninja --log-level=WARNING $(CMAKE_FLAGS) $2 >/dev/null && ninja -C $1 $3
+ctest = cd $1 && ctest --output-on-failure --parallel 2
+pytest = ISOTRAIN_BUILD="$$(cd $1 && pwd)" $(python) -m pytest $2 $(PYTEST_FLAGS)
+c_files = find include src tests $(wildcard bench examples python) -name '*.[ch]'
+
+# Debian's copy is the recipe's default; scripts/deps downloads another only where that is missing.
+downloaded = $(wildcard .deps/fashion-mnist)
+demo_data = $(if $(downloaded),--set data.train=$(downloaded)/train-images-idx3-ubyte.gz \
+	--set data.validation=$(downloaded)/t10k-images-idx3-ubyte.gz)
+
+.PHONY: all deps demo test test-peers test-sanitize lint bench clean
+.NOTPARALLEL:
+
+all:
+	@$(call compile,$(BUILD),,all)
+
+deps:
+	@scripts/deps build test
+
+deps-%:
+	@scripts/deps build $(subst -, ,$*)
+
+demo: deps-demo all
+	$(BUILD)/isotrain train recipes/fashion-mnist.yaml -n 2 --out runs/demo --fresh $(demo_data)
+	@printf '\nTo train on your own images, put each class in a folder of its own, and run:\n  %s\n' \
+		'$(BUILD)/isotrain train recipes/my-images.yaml --set data.train=PATH/TO/FOLDER'
+
+test: deps
+	@$(call compile,$(BUILD),,all unit-tests)
+	$(call ctest,$(BUILD))
+	$(call pytest,$(BUILD),tests/cli)
+
+test-peers: deps-test-peers
+	@$(call compile,$(BUILD),,all unit-tests)
+	$(call pytest,$(BUILD),tests/peers)
+
+test-sanitize: deps
+	@$(call compile,$(BUILD)-sanitize,-DISOTRAIN_SANITIZE=ON,all unit-tests)
+	$(call ctest,$(BUILD)-sanitize)
+	$(call pytest,$(BUILD)-sanitize,tests/cli)
+
+lint: deps-test-lint
+	@$(call compile,$(BUILD),,build.ninja)
+	$(c_files) | xargs clang-format --dry-run --Werror
+	$(python) -m ruff check .
+	$(python) -m ruff format --check .
+	$(python) -m mypy
+	$(python) scripts/tidy.py $(BUILD)
+
+bench: deps-peers all
+	$(python) bench/compare.py "$(or $(DATA),$(error give the folder of the data sets: make bench DATA=folder))" \
+		--isotrain $(BUILD)/isotrain $(BENCH_FLAGS)
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-sanitize
