@@ -35,7 +35,7 @@ typedef struct {
     bool shuffle;          /* for iso_plan */
 } iso_data_info;
 
-/* Lists the files and checks the first sample of each split. Rewrites `node` to its canonical form,
+/* Lists the files and checks that their sizes agree. Rewrites `node` to its canonical form,
  * with absolute paths and measured values filled in, and keeps no pointer into it. */
 iso_status iso_data_open(iso_node *node, const iso_data_options *options, iso_data **data, iso_error *error);
 

@@ -1,0 +1,215 @@
+#include "core/memory.h"
+#include "data/settings.h"
+#include "data/source.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static iso_status build_pipelines(iso_data *data, iso_node *training, iso_node *evaluation,
+                                  iso_error *error) {
+    iso_pipeline_clear(&data->training);
+    iso_pipeline_clear(&data->evaluation);
+    iso_status status =
+        iso_pipeline_build(training, training->count, data->channels, true, &data->training, error);
+    if (status == ISO_OK)
+        status = iso_pipeline_build(evaluation, evaluation->count, data->channels, false, &data->evaluation,
+                                    error);
+    return status;
+}
+
+/* Labels follow `class_names`, unless that is NULL. */
+static iso_status open_split(iso_data *data, iso_node *node, const char *folder, iso_split split,
+                             const char *const *class_names, int classes, iso_error *error) {
+    iso_dataset *source = NULL;
+    iso_status status =
+        iso_source_open(node, folder, split, data->target == ISO_TARGET_LABEL, &source, error);
+    if (status != ISO_OK)
+        return status;
+    data->info.ignored_files += source->ignored_files;
+    if (class_names && data->target == ISO_TARGET_LABEL)
+        status = iso_dataset_concatenate(&source, 1, class_names, classes, &data->splits[split], error);
+    else
+        data->splits[split] = iso_dataset_retain(source);
+    iso_dataset_release(source);
+    return status;
+}
+
+/* `fraction` is of what the training split holds now. */
+static iso_status draw_split(iso_data *data, const iso_data_settings *settings, iso_split split,
+                             double fraction, iso_error *error) {
+    iso_dataset *before = data->splits[ISO_SPLIT_TRAIN];
+    iso_status status = iso_dataset_split(before, fraction, (uint64_t)settings->split_seed, split,
+                                          &data->splits[split], &data->splits[ISO_SPLIT_TRAIN], error);
+    if (status != ISO_OK)
+        return status;
+    if (data->splits[split]->count == 0)
+        status = iso_node_fail(settings->splits[split], error,
+                               "data.%s: %g of %" PRId64 " samples is none; raise it, or remove the key",
+                               iso_split_name(split), settings->fractions[split], before->count);
+    iso_dataset_release(before);
+    return status;
+}
+
+static iso_status open_splits(iso_data *data, const iso_data_settings *settings, const char *folder,
+                              iso_error *error) {
+    iso_node *train = settings->splits[ISO_SPLIT_TRAIN];
+    iso_status status = open_split(data, train, folder, ISO_SPLIT_TRAIN, NULL, 0, error);
+    if (status == ISO_OK && data->target == ISO_TARGET_LABEL && data->splits[ISO_SPLIT_TRAIN]->classes < 2)
+        return iso_node_fail(train, error,
+                             "data.train has the one class \"%s\"; name the folder that holds a folder for "
+                             "each class, or set data.target to input",
+                             data->splits[ISO_SPLIT_TRAIN]->class_names[0]);
+    /* The test split is drawn first, so that a change to the validation split leaves it alone. */
+    double left = 1;
+    for (int split = ISO_SPLIT_TEST; split > ISO_SPLIT_TRAIN && status == ISO_OK; split--) {
+        const iso_dataset *known = data->splits[ISO_SPLIT_TRAIN];
+        if (settings->fractions[split] > 0)
+            status = draw_split(data, settings, split, settings->fractions[split] / left, error);
+        else if (settings->splits[split])
+            status = open_split(data, settings->splits[split], folder, split,
+                                (const char *const *)known->class_names, known->classes, error);
+        left -= settings->fractions[split];
+    }
+    return status;
+}
+
+static iso_status fill_info(iso_data *data, iso_error *error) {
+    iso_data_info *info = &data->info;
+    if (data->target == ISO_TARGET_INPUT)
+        info->target = info->input;
+    for (int split = 0; split < ISO_SPLITS; split++) {
+        const iso_dataset *dataset = data->splits[split];
+        if (!dataset)
+            continue;
+        info->samples[split] = dataset->count;
+        info->hash = iso_dataset_hash(dataset, info->hash + (uint64_t)split);
+        if (data->target == ISO_TARGET_LABEL) {
+            info->classes = dataset->classes;
+            info->class_names = (const char *const *)dataset->class_names;
+        }
+    }
+    for (int split = 0; split < ISO_SPLITS; split++) {
+        data->label_counts[split] = data->splits[split] ? iso_dataset_count_labels(data->splits[split])
+                                                        : iso_allocate(info->classes, sizeof(int64_t));
+        info->label_counts[split] = data->label_counts[split];
+        if (!data->label_counts[split])
+            return iso_fail_memory(error);
+    }
+    return ISO_OK;
+}
+
+/* Completes data whose splits are open, and whose pipelines have been built once. */
+static iso_status finish(iso_data *data, iso_node *training, iso_node *evaluation, iso_error *error) {
+    iso_status status = iso_data_survey_shapes(data, error);
+    if (status == ISO_OK)
+        status = iso_data_measure(data, training, NULL, error);
+    if (status == ISO_OK)
+        status = iso_data_measure(data, evaluation, training, error);
+    if (status == ISO_OK)
+        status = build_pipelines(data, training, evaluation, error);
+    if (status != ISO_OK)
+        return status;
+    data->evaluation_list = iso_node_copy(evaluation);
+    return data->evaluation_list ? fill_info(data, error) : iso_fail_memory(error);
+}
+
+static iso_status open_recipe(iso_data *data, iso_node *node, const iso_data_options *options,
+                              iso_error *error) {
+    iso_data_settings settings;
+    iso_status status = iso_data_settings_read(node, options, &settings, error);
+    if (status != ISO_OK)
+        return status;
+    data->target = settings.target;
+    data->channels = settings.channels;
+    data->skip_broken = settings.skip_broken;
+    data->info.shuffle = settings.shuffle;
+    iso_node *evaluation = settings.eval_transforms ? settings.eval_transforms : settings.transforms;
+    status = build_pipelines(data, settings.transforms, evaluation, error);
+    if (status == ISO_OK)
+        status = open_splits(data, &settings, options->folder, error);
+    if (status == ISO_OK)
+        status = finish(data, settings.transforms, evaluation, error);
+    const int64_t *samples = data->info.samples;
+    if (status == ISO_OK)
+        data->cache = iso_cache_create(samples[0] + samples[1] + samples[2], settings.cache_bytes);
+    return status;
+}
+
+static iso_status hand_over(iso_data *opened, iso_status status, iso_data **data) {
+    if (status == ISO_OK)
+        *data = opened;
+    else
+        iso_data_destroy(opened);
+    return status;
+}
+
+iso_status iso_data_open(iso_node *node, const iso_data_options *options, iso_data **data, iso_error *error) {
+    iso_data *opened = calloc(1, sizeof *opened);
+    return hand_over(opened, opened ? open_recipe(opened, node, options, error) : iso_fail_memory(error),
+                     data);
+}
+
+static iso_status open_described(iso_data *data, iso_node *node, const char *path, const char *folder,
+                                 iso_error *error) {
+    iso_description description;
+    iso_status status = iso_description_read(node, &description, error);
+    if (status != ISO_OK)
+        return status;
+    data->target = description.target;
+    data->channels = description.channels;
+    data->info.input = (iso_sample_shape){description.size[0], description.size[1], description.channels};
+    iso_node *source = iso_node_scalar("%s", path);
+    status = source ? build_pipelines(data, description.transforms, description.transforms, error)
+                    : iso_fail_memory(error);
+    if (status == ISO_OK)
+        status = open_split(data, source, folder, ISO_SPLIT_TEST, description.class_names,
+                            description.classes, error);
+    if (status == ISO_OK)
+        status = finish(data, description.transforms, description.transforms, error);
+    iso_node_destroy(source);
+    free(description.class_names);
+    return status;
+}
+
+iso_status iso_data_open_described(const iso_node *description, const char *path,
+                                   const iso_data_options *options, iso_data **data, iso_error *error) {
+    iso_data *opened = calloc(1, sizeof *opened);
+    iso_node *copy = iso_node_copy(description);
+    iso_status status =
+        opened && copy ? open_described(opened, copy, path, options->folder, error) : iso_fail_memory(error);
+    iso_node_destroy(copy);
+    return hand_over(opened, status, data);
+}
+
+void iso_data_destroy(iso_data *data) {
+    if (!data)
+        return;
+    for (int split = 0; split < ISO_SPLITS; split++) {
+        iso_dataset_release(data->splits[split]);
+        free(data->label_counts[split]);
+    }
+    iso_pipeline_clear(&data->training);
+    iso_pipeline_clear(&data->evaluation);
+    iso_node_destroy(data->evaluation_list);
+    iso_cache_destroy(data->cache);
+    free(data);
+}
+
+const iso_data_info *iso_data_get_info(const iso_data *data) {
+    return &data->info;
+}
+
+const char *iso_split_name(iso_split split) {
+    static const char *const names[] = {"train", "validation", "test"};
+    return names[split];
+}
+
+void iso_data_sample_name(const iso_data *data, iso_split split, int64_t index,
+                          char name[ISO_SAMPLE_NAME_BYTES]) {
+    data->splits[split]->methods->name(data->splits[split], index, false, name, ISO_SAMPLE_NAME_BYTES);
+}
+
+int32_t iso_data_sample_label(const iso_data *data, iso_split split, int64_t index) {
+    const iso_dataset *dataset = data->splits[split];
+    return data->target == ISO_TARGET_LABEL ? dataset->methods->label(dataset, index) : -1;
+}

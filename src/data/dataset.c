@@ -1,0 +1,60 @@
+#include "data/dataset.h"
+
+#include "core/memory.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+void *iso_dataset_create(const iso_dataset_methods *methods, size_t bytes) {
+    iso_dataset *dataset = calloc(1, bytes);
+    if (dataset) {
+        dataset->methods = methods;
+        dataset->references = 1;
+    }
+    return dataset;
+}
+
+iso_dataset *iso_dataset_retain(iso_dataset *dataset) {
+    dataset->references++;
+    return dataset;
+}
+
+void iso_dataset_release(iso_dataset *dataset) {
+    if (!dataset || --dataset->references > 0)
+        return;
+    dataset->methods->clear(dataset);
+    for (int i = 0; i < dataset->classes; i++)
+        free(dataset->class_names[i]);
+    free(dataset->class_names);
+    free(dataset);
+}
+
+iso_status iso_dataset_add_class(iso_dataset *dataset, const char *name, iso_error *error) {
+    if (!iso_reserve(&dataset->class_names, &dataset->class_capacity, dataset->classes + 1, sizeof(char *)))
+        return iso_fail_memory(error);
+    char *copy = strdup(name);
+    if (!copy)
+        return iso_fail_memory(error);
+    dataset->class_names[dataset->classes++] = copy;
+    return ISO_OK;
+}
+
+int64_t *iso_dataset_count_labels(const iso_dataset *dataset) {
+    int64_t *counts = iso_allocate(dataset->classes, sizeof *counts);
+    for (int64_t i = 0; counts && i < dataset->count; i++)
+        counts[dataset->methods->label(dataset, i)]++;
+    return counts;
+}
+
+uint64_t iso_dataset_hash(const iso_dataset *dataset, uint64_t hash) {
+    for (int i = 0; i < dataset->classes; i++)
+        hash = XXH3_64bits_withSeed(dataset->class_names[i], strlen(dataset->class_names[i]), hash);
+    for (int64_t i = 0; i < dataset->count; i++) {
+        char name[PATH_MAX];
+        dataset->methods->name(dataset, i, false, name, sizeof name);
+        hash = XXH3_64bits_withSeed(name, strlen(name), hash + (uint64_t)dataset->methods->label(dataset, i));
+    }
+    return hash;
+}

@@ -1,0 +1,72 @@
+/* Samples addressed by index. Sources and views share this interface, so views compose.
+ * A dataset never changes once made, and any thread may read it. */
+#ifndef ISO_DATA_DATASET_H
+#define ISO_DATA_DATASET_H
+
+#include "core/error.h"
+#include "data/image.h"
+
+/* A sample as stored. Decoding is left to the pipeline, which knows what part of it is needed. */
+typedef struct {
+    const uint8_t *encoded; /* an image file's bytes, or NULL when `image` holds the sample */
+    size_t encoded_bytes;
+    iso_image image;
+} iso_record;
+
+typedef struct iso_dataset iso_dataset;
+
+typedef struct {
+    /* The record lives in the scratch or in the dataset. A source may cut `encoded` off at `most_bytes`.
+     * Errors leave naming the sample to the caller; ISO_ERROR_DATA is for faults of content only. */
+    iso_status (*read)(const iso_dataset *self, int64_t index, size_t most_bytes, iso_scratch *scratch,
+                       iso_record *record, iso_error *error);
+    /* An index into class_names. */
+    int32_t (*label)(const iso_dataset *self, int64_t index);
+    /* With `whole_path` it is for messages; without, it is the same on every machine. */
+    void (*name)(const iso_dataset *self, int64_t index, bool whole_path, char *name, size_t size);
+    /* Frees what the dataset has added to iso_dataset. */
+    void (*clear)(iso_dataset *self);
+} iso_dataset_methods;
+
+/* The first member of each source and view. Without labels, all samples are in one class named "". */
+struct iso_dataset {
+    const iso_dataset_methods *methods;
+    _Atomic int references;
+    int64_t count;
+    int64_t ignored_files;
+    int classes;
+    char **class_names;
+    size_t class_capacity;
+};
+
+/* A zeroed struct of `bytes` with one reference; NULL when memory runs out. */
+void *iso_dataset_create(const iso_dataset_methods *methods, size_t bytes);
+iso_dataset *iso_dataset_retain(iso_dataset *dataset);
+void iso_dataset_release(iso_dataset *dataset);
+
+/* Copies the name. */
+iso_status iso_dataset_add_class(iso_dataset *dataset, const char *name, iso_error *error);
+
+/* The number of samples in each class. The caller frees it; NULL when memory runs out. */
+int64_t *iso_dataset_count_labels(const iso_dataset *dataset);
+
+/* Continues `hash` over the names and labels, in order. */
+uint64_t iso_dataset_hash(const iso_dataset *dataset, uint64_t hash);
+
+/* Views. Each holds its own reference to what it shows. */
+
+/* Takes the malloc'ed `indexes`, on failure too. */
+iso_status iso_dataset_subset(iso_dataset *parent, int64_t *indexes, int64_t count, iso_dataset **subset,
+                              iso_error *error);
+
+/* Classes are joined by name. With `class_names`, those are the classes, and a sample of any other is an
+ * error. With NULL, parts that agree keep their classes, and others get the sorted union. */
+iso_status iso_dataset_concatenate(iso_dataset *const *parts, size_t count, const char *const *class_names,
+                                   int classes, iso_dataset **whole, iso_error *error);
+
+/* Draws `fraction` of each class into `*taken`, leaving at least one of each in `*rest`. Both keep the
+ * parent's order. `draw` tells apart several splits with one seed. */
+iso_status iso_dataset_split(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
+                             iso_dataset **taken, iso_dataset **rest, iso_error *error);
+
+#endif

@@ -1,0 +1,97 @@
+#include "data/decoder.h"
+
+#include <png.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    png_structp png;
+    png_infop info;
+    iso_decoding *decoding;
+    size_t offset;
+    bool out_of_memory; /* so that it is not taken for a broken file, and skipped */
+    iso_status status;
+} reader;
+
+static void on_error(png_structp png, png_const_charp message) {
+    reader *self = png_get_error_ptr(png);
+    iso_error *error = self->decoding->error;
+    self->status = self->out_of_memory ? iso_fail_memory(error)
+                                       : iso_fail(error, ISO_ERROR_DATA, "damaged PNG: %s", message);
+    png_longjmp(png, 1);
+}
+
+static void on_warning(png_structp png, png_const_charp message) {
+    (void)png;
+    (void)message;
+}
+
+static png_voidp allocate(png_structp png, png_alloc_size_t bytes) {
+    reader *self = png_get_mem_ptr(png);
+    void *memory = malloc(bytes);
+    self->out_of_memory |= !memory;
+    return memory;
+}
+
+static void read_bytes(png_structp png, png_bytep bytes, size_t count) {
+    reader *self = png_get_io_ptr(png);
+    if (count > self->decoding->size - self->offset)
+        png_error(png, "the file is truncated");
+    memcpy(bytes, self->decoding->bytes + self->offset, count);
+    self->offset += count;
+}
+
+static iso_status read_header(reader *self) {
+    png_set_read_fn(self->png, self, read_bytes);
+    png_read_info(self->png, self->info);
+    bool colour = png_get_color_type(self->png, self->info) & PNG_COLOR_MASK_COLOR;
+    iso_status status = iso_decoding_set_shape(self->decoding, png_get_image_height(self->png, self->info),
+                                               png_get_image_width(self->png, self->info), colour ? 3 : 1);
+    png_bytep exif = NULL;
+    png_uint_32 exif_bytes = 0;
+    if (status == ISO_OK && png_get_eXIf_1(self->png, self->info, &exif_bytes, &exif))
+        status = iso_decoding_read_exif(self->decoding, exif, exif_bytes);
+    return status;
+}
+
+static iso_status read_pixels(reader *self) {
+    iso_image *image = &self->decoding->image;
+    iso_depth depth = png_get_bit_depth(self->png, self->info) == 16 ? ISO_DEPTH_16 : ISO_DEPTH_8;
+    png_set_expand(self->png);
+    png_set_strip_alpha(self->png);
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+    png_set_swap(self->png);
+#endif
+    int passes = png_set_interlace_handling(self->png);
+    png_read_update_info(self->png, self->info);
+    uint8_t *pixels = iso_image_create(image, image->shape, depth, self->decoding->scratch);
+    if (!pixels)
+        return iso_fail_memory(self->decoding->error);
+    if (png_get_rowbytes(self->png, self->info) != image->row_bytes)
+        png_error(self->png, "unexpected row size");
+    for (int pass = 0; pass < passes; pass++)
+        for (int y = 0; y < image->shape.height; y++)
+            png_read_row(self->png, pixels + y * image->row_bytes, NULL);
+    return ISO_OK;
+}
+
+static void read_guarded(reader *self) {
+    if (setjmp(png_jmpbuf(self->png)))
+        return;
+    self->status = read_header(self);
+    if (self->status == ISO_OK && !self->decoding->header_only)
+        self->status = read_pixels(self);
+}
+
+iso_status iso_decode_png(iso_decoding *decoding) {
+    reader self = {.decoding = decoding};
+    self.png =
+        png_create_read_struct_2(PNG_LIBPNG_VER_STRING, &self, on_error, on_warning, &self, allocate, NULL);
+    self.info = self.png ? png_create_info_struct(self.png) : NULL;
+    if (self.info)
+        read_guarded(&self);
+    else
+        self.status = iso_fail_memory(decoding->error);
+    png_destroy_read_struct(&self.png, &self.info, NULL);
+    return self.status;
+}

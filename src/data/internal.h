@@ -1,0 +1,55 @@
+/* What the files behind data.h and loader.h share. */
+#ifndef ISO_DATA_INTERNAL_H
+#define ISO_DATA_INTERNAL_H
+
+#include "data/cache.h"
+#include "data/data.h"
+#include "data/pipeline.h"
+
+typedef enum {
+    ISO_TARGET_LABEL,
+    ISO_TARGET_INPUT,
+} iso_target;
+
+struct iso_data {
+    iso_data_info info;
+    iso_target target;
+    int channels;
+    bool skip_broken;
+    iso_dataset *splits[ISO_SPLITS]; /* NULL where the recipe has none */
+    int64_t *label_counts[ISO_SPLITS];
+    iso_pipeline training, evaluation;
+    iso_node *evaluation_list; /* the canonical list behind `evaluation` */
+    iso_cache *cache;          /* keyed by the splits' samples, one split after the other */
+};
+
+typedef struct {
+    iso_split split;
+    bool training;
+    uint64_t seed;
+    uint32_t epoch;
+    int64_t index;
+} iso_sample_request;
+
+typedef struct {
+    float *input, *target; /* the caller's memory; target is NULL when the target is a label */
+    int32_t label;
+    bool skipped; /* the file is broken: in training a substitute is in its place, else nothing is */
+} iso_sample;
+
+/* Loads one sample, through the cache. Any thread may call it, with a scratch of its own. */
+iso_status iso_data_load(iso_data *data, const iso_sample_request *request, iso_scratch *scratch,
+                         iso_sample *sample, iso_error *error);
+
+/* Puts the sample's path before the message. */
+void iso_error_name_sample(iso_error *error, const iso_dataset *dataset, int64_t index);
+
+/* Sets info.input, unless it is set, and checks that every sample of every split will have that shape.
+ * Files are opened only when the transforms leave the shape to them. */
+iso_status iso_data_survey_shapes(iso_data *data, iso_error *error);
+
+/* Writes the training split's mean and std into each `normalize` of the canonical `list` that lacks them,
+ * or copies them from the first `normalize` of `earlier`, if that list is given and has one. */
+iso_status iso_data_measure(const iso_data *data, iso_node *list, const iso_node *earlier, iso_error *error);
+
+#endif

@@ -1,0 +1,384 @@
+/* Micro-batches are made in slots, a sample at a time, by whichever thread is free.
+ *
+ * Background threads open at most `most_ahead` slots, in the order of the steps. There are `workers` slots
+ * more, so a worker that asks for a micro-batch that nobody has begun always finds room to make it itself.
+ * It thus waits only for samples that another thread is loading at that moment, and cannot hang. */
+#include "data/loader.h"
+
+#include "core/clock.h"
+#include "core/memory.h"
+#include "data/internal.h"
+
+#include <assert.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    AHEAD_BYTES = 64 << 20,
+    LEAST_AHEAD = 2,
+    MOST_AHEAD = 256,
+};
+
+typedef enum {
+    SLOT_FREE,
+    SLOT_AHEAD,
+    SLOT_HELD,
+} slot_state;
+
+typedef struct {
+    slot_state state;
+    int64_t step, index;
+    uint32_t epoch;
+    int64_t first_place;
+    int count, begun, loading; /* samples: in all, given to a thread so far, and not back yet */
+    int failed_at;             /* the first sample that failed; `count` if none has */
+    iso_error error;
+    float *input, *target;
+    int32_t *labels;
+    int64_t *sample_ids;
+    bool *skipped;
+} slot;
+
+typedef struct {
+    iso_loader *loader;
+    iso_scratch scratch;
+    slot *held, *last_held; /* a worker's */
+    pthread_t thread;       /* a background thread's */
+} participant;
+
+struct iso_loader {
+    iso_loader_options options;
+    int64_t input_size, target_size; /* floats in a sample */
+    int most_ahead, slot_count, started_threads;
+    participant *participants; /* the workers, then the background threads */
+
+    pthread_mutex_t mutex; /* for all below, and for the slots apart from their samples */
+    pthread_cond_t work_came, sample_done;
+    slot *slots;
+    slot *filling; /* the newest slot opened ahead */
+    int ahead, loading;
+    int64_t latest_step, end_step;
+    int64_t next_step, next_offset; /* what to open ahead next; offsets count within this process's share */
+    int64_t *taken_in;              /* for each offset, the last step in which a worker asked for it */
+    int64_t longest_share;
+    double background_seconds;
+    bool closing;
+};
+
+static iso_range share_of(const iso_loader *self, int64_t step) {
+    int64_t count = iso_plan_step(&self->options.plan, step).micro_batches;
+    return iso_share(count, self->options.ranks, self->options.rank);
+}
+
+/* `preferred`, which may be NULL, is still in the caller's processor cache. */
+static slot *open_slot(iso_loader *self, slot *preferred, int64_t number, int64_t index) {
+    slot *opened = preferred;
+    for (int i = 0; !opened || opened->state != SLOT_FREE; i++) {
+        assert(i < self->slot_count);
+        opened = &self->slots[i];
+    }
+    iso_step step = iso_plan_step(&self->options.plan, number);
+    iso_range places = iso_plan_micro_batch(&self->options.plan, &step, index);
+    opened->step = number;
+    opened->index = index;
+    opened->epoch = step.epoch;
+    opened->first_place = places.first;
+    opened->count = opened->failed_at = (int)(places.end - places.first);
+    opened->begun = 0;
+    return opened;
+}
+
+/* Samples begin in order, so after a failure every earlier one has begun, and later ones do not matter. */
+static bool has_work(const slot *in) {
+    return in && in->state != SLOT_FREE && in->begun < in->failed_at;
+}
+
+/* Called with the mutex, which it lets go meanwhile. */
+static void load_next_sample(iso_loader *self, slot *in, iso_scratch *scratch) {
+    int i = in->begun++;
+    in->loading++;
+    self->loading++;
+    pthread_mutex_unlock(&self->mutex);
+
+    const iso_loader_options *options = &self->options;
+    int64_t index = iso_plan_sample(&options->plan, in->epoch, in->first_place + i);
+    iso_sample_request request = {options->split, options->training, options->plan.seed, in->epoch, index};
+    iso_sample sample = {.input = in->input + i * self->input_size,
+                         .target = in->target ? in->target + i * self->target_size : NULL};
+    iso_error error;
+    iso_status status = iso_data_load(options->data, &request, scratch, &sample, &error);
+    in->sample_ids[i] = index;
+    in->labels[i] = sample.label;
+    in->skipped[i] = sample.skipped;
+
+    pthread_mutex_lock(&self->mutex);
+    if (status != ISO_OK && i < in->failed_at) {
+        in->failed_at = i;
+        in->error = error;
+    }
+    self->loading--;
+    if (--in->loading == 0 && !has_work(in))
+        pthread_cond_broadcast(&self->sample_done);
+}
+
+/* The bound on steps ends the search for a process whose shares are empty. */
+static slot *open_ahead(iso_loader *self) {
+    while (self->ahead < self->most_ahead && self->next_step < self->end_step &&
+           self->next_step - self->latest_step <= self->most_ahead) {
+        iso_range share = share_of(self, self->next_step);
+        int64_t offset = self->next_offset++;
+        if (offset >= share.end - share.first) {
+            self->next_step++;
+            self->next_offset = 0;
+        } else if (self->taken_in[offset] != self->next_step) {
+            self->filling = open_slot(self, NULL, self->next_step, share.first + offset);
+            self->filling->state = SLOT_AHEAD;
+            self->ahead++;
+            return self->filling;
+        }
+    }
+    return NULL;
+}
+
+/* What a worker is waiting for comes first. */
+static slot *find_work(iso_loader *self) {
+    for (int worker = 0; worker < self->options.workers; worker++)
+        if (has_work(self->participants[worker].held))
+            return self->participants[worker].held;
+    return has_work(self->filling) ? self->filling : open_ahead(self);
+}
+
+static void *run_background(void *context) {
+    participant *me = context;
+    iso_loader *self = me->loader;
+    double counted_seconds = iso_clock_thread_seconds();
+    pthread_mutex_lock(&self->mutex);
+    while (!self->closing) {
+        slot *in = find_work(self);
+        if (!in) {
+            pthread_cond_wait(&self->work_came, &self->mutex);
+            continue;
+        }
+        load_next_sample(self, in, &me->scratch);
+        if (!has_work(in)) { /* reading this clock is a system call, too dear for each small sample */
+            double seconds = iso_clock_thread_seconds();
+            self->background_seconds += seconds - counted_seconds;
+            counted_seconds = seconds;
+        }
+    }
+    pthread_mutex_unlock(&self->mutex);
+    return NULL;
+}
+
+static slot *take_slot(iso_loader *self, participant *me, int64_t step, int64_t index) {
+    iso_range share = share_of(self, step);
+    assert(index >= share.first && index < share.end);
+    self->taken_in[index - share.first] = step;
+    self->latest_step = step;
+    if (self->next_step < step) {
+        self->next_step = step;
+        self->next_offset = 0;
+    }
+    slot *taken = NULL;
+    for (int i = 0; i < self->slot_count && !taken; i++)
+        if (self->slots[i].state == SLOT_AHEAD && self->slots[i].step == step &&
+            self->slots[i].index == index)
+            taken = &self->slots[i];
+    if (taken)
+        self->ahead--;
+    else
+        taken = open_slot(self, me->last_held, step, index);
+    taken->state = SLOT_HELD;
+    return taken;
+}
+
+/* Returns how many samples are left. */
+static int close_gaps(const iso_loader *self, slot *in) {
+    int kept = 0;
+    for (int i = 0; i < in->count; i++) {
+        if (in->skipped[i])
+            continue;
+        if (kept < i) {
+            size_t input_size = self->input_size, target_size = self->target_size;
+            memcpy(in->input + kept * input_size, in->input + i * input_size, input_size * sizeof(float));
+            if (in->target)
+                memcpy(in->target + kept * target_size, in->target + i * target_size,
+                       target_size * sizeof(float));
+            in->labels[kept] = in->labels[i];
+            in->sample_ids[kept] = in->sample_ids[i];
+        }
+        kept++;
+    }
+    return kept;
+}
+
+iso_status iso_loader_acquire(iso_loader *loader, int worker, int64_t step, int64_t index,
+                              iso_micro_batch *micro_batch, iso_error *error) {
+    assert(worker >= 0 && worker < loader->options.workers);
+    double start = iso_clock_seconds();
+    participant *me = &loader->participants[worker];
+    pthread_mutex_lock(&loader->mutex);
+    assert(!me->held);
+    slot *in = me->held = take_slot(loader, me, step, index);
+    pthread_cond_broadcast(&loader->work_came);
+    while (has_work(in))
+        load_next_sample(loader, in, &me->scratch);
+    while (in->loading > 0)
+        pthread_cond_wait(&loader->sample_done, &loader->mutex);
+    pthread_mutex_unlock(&loader->mutex);
+
+    if (in->failed_at < in->count) {
+        iso_status status = in->error.status;
+        if (error)
+            *error = in->error;
+        iso_loader_release(loader, worker);
+        return status;
+    }
+    *micro_batch = (iso_micro_batch){
+        .samples = loader->options.training ? in->count : close_gaps(loader, in),
+        .input = in->input,
+        .labels = in->target ? NULL : in->labels,
+        .target = in->target,
+        .sample_ids = in->sample_ids,
+        .epoch = in->epoch,
+    };
+    for (int i = 0; i < in->count; i++)
+        micro_batch->skipped += in->skipped[i];
+    micro_batch->wait_seconds = iso_clock_seconds() - start;
+    return ISO_OK;
+}
+
+void iso_loader_release(iso_loader *loader, int worker) {
+    participant *me = &loader->participants[worker];
+    pthread_mutex_lock(&loader->mutex);
+    if (me->held) {
+        me->held->state = SLOT_FREE;
+        me->last_held = me->held;
+        me->held = NULL;
+    }
+    pthread_mutex_unlock(&loader->mutex);
+}
+
+void iso_loader_start(iso_loader *loader, int64_t first_step, int64_t end_step) {
+    pthread_mutex_lock(&loader->mutex);
+    loader->end_step = 0;
+    for (int i = 0; i < loader->slot_count; i++) {
+        assert(loader->slots[i].state != SLOT_HELD);
+        loader->slots[i].state = SLOT_FREE;
+    }
+    while (loader->loading > 0)
+        pthread_cond_wait(&loader->sample_done, &loader->mutex);
+    for (int64_t i = 0; i < loader->longest_share; i++)
+        loader->taken_in[i] = -1;
+    loader->ahead = 0;
+    loader->latest_step = loader->next_step = first_step;
+    loader->next_offset = 0;
+    loader->end_step = end_step;
+    pthread_cond_broadcast(&loader->work_came);
+    pthread_mutex_unlock(&loader->mutex);
+}
+
+double iso_loader_background_seconds(iso_loader *loader) {
+    pthread_mutex_lock(&loader->mutex);
+    double seconds = loader->background_seconds;
+    pthread_mutex_unlock(&loader->mutex);
+    return seconds;
+}
+
+static bool allocate_slot(const iso_loader *self, slot *in, int samples) {
+    in->input = iso_allocate(samples, self->input_size * sizeof(float));
+    in->target = self->target_size ? iso_allocate(samples, self->target_size * sizeof(float)) : NULL;
+    in->labels = iso_allocate(samples, sizeof(int32_t));
+    in->sample_ids = iso_allocate(samples, sizeof(int64_t));
+    in->skipped = iso_allocate(samples, sizeof(bool));
+    return in->input && (in->target || !self->target_size) && in->labels && in->sample_ids && in->skipped;
+}
+
+/* A step ahead, as far as AHEAD_BYTES allows, and always a sample for each background thread. */
+static int count_ahead(const iso_loader *self, int samples) {
+    if (self->options.threads == 0)
+        return 0;
+    int64_t fitting =
+        AHEAD_BYTES / ((self->input_size + self->target_size) * (int64_t)sizeof(float)) / samples;
+    int64_t least = ISO_MAX(LEAST_AHEAD, iso_divide_up(self->options.threads, samples));
+    return (int)ISO_MAX(ISO_MIN(ISO_MIN(self->longest_share, fitting), MOST_AHEAD), least);
+}
+
+static iso_status build(iso_loader *self, iso_error *error) {
+    const iso_loader_options *options = &self->options;
+    int samples = iso_plan_max_samples(&options->plan);
+    self->input_size = iso_sample_shape_size(options->data->info.input);
+    self->target_size = iso_sample_shape_size(options->data->info.target);
+    self->longest_share = iso_divide_up(iso_plan_max_micro_batches(&options->plan), options->ranks);
+    self->most_ahead = count_ahead(self, samples);
+    self->participants = iso_allocate(options->workers + options->threads, sizeof(participant));
+    self->taken_in = iso_allocate(self->longest_share, sizeof(int64_t));
+    self->slots = iso_allocate(self->most_ahead + options->workers, sizeof(slot));
+    if (!self->participants || !self->taken_in || !self->slots)
+        return iso_fail_memory(error);
+    while (self->slot_count < self->most_ahead + options->workers)
+        if (!allocate_slot(self, &self->slots[self->slot_count++], samples))
+            return iso_fail_memory(error);
+    for (; self->started_threads < options->threads; self->started_threads++) {
+        participant *added = &self->participants[options->workers + self->started_threads];
+        added->loader = self;
+        int code = pthread_create(&added->thread, NULL, run_background, added);
+        if (code != 0)
+            return iso_fail(error, ISO_ERROR_MEMORY,
+                            "cannot start a loader thread: %s; lower --loader-threads", strerror(code));
+    }
+    return ISO_OK;
+}
+
+iso_status iso_loader_create(const iso_loader_options *options, iso_loader **loader, iso_error *error) {
+    assert(options->plan.samples <= options->data->info.samples[options->split]);
+    assert(options->workers > 0 && options->threads >= 0 && options->rank < options->ranks);
+    if (iso_plan_steps_per_epoch(&options->plan) == 0)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "data.%s has too few samples for one step; lower train.batch, or turn drop_last off",
+                        iso_split_name(options->split));
+    iso_loader *self = calloc(1, sizeof *self);
+    if (!self)
+        return iso_fail_memory(error);
+    self->options = *options;
+    pthread_mutex_init(&self->mutex, NULL);
+    pthread_cond_init(&self->work_came, NULL);
+    pthread_cond_init(&self->sample_done, NULL);
+    iso_status status = build(self, error);
+    if (status == ISO_OK)
+        *loader = self;
+    else
+        iso_loader_destroy(self);
+    return status;
+}
+
+void iso_loader_destroy(iso_loader *loader) {
+    if (!loader)
+        return;
+    pthread_mutex_lock(&loader->mutex);
+    loader->closing = true;
+    pthread_cond_broadcast(&loader->work_came);
+    pthread_mutex_unlock(&loader->mutex);
+    int workers = loader->options.workers;
+    for (int i = 0; loader->participants && i < workers + loader->started_threads; i++) {
+        if (i >= workers)
+            pthread_join(loader->participants[i].thread, NULL);
+        iso_scratch_free(&loader->participants[i].scratch);
+    }
+    for (int i = 0; i < loader->slot_count; i++) {
+        slot *freed = &loader->slots[i];
+        free(freed->input);
+        free(freed->target);
+        free(freed->labels);
+        free(freed->sample_ids);
+        free(freed->skipped);
+    }
+    pthread_cond_destroy(&loader->sample_done);
+    pthread_cond_destroy(&loader->work_came);
+    pthread_mutex_destroy(&loader->mutex);
+    free(loader->slots);
+    free(loader->taken_in);
+    free(loader->participants);
+    free(loader);
+}

@@ -1,0 +1,153 @@
+#include "data/pipeline.h"
+
+#include "core/memory.h"
+#include "data/decoder.h"
+
+#include <stdlib.h>
+
+static iso_status add_stage(iso_pipeline *pipeline, iso_node *item, uint32_t place, iso_error *error) {
+    const iso_transform *transform = NULL;
+    iso_node *node = NULL;
+    iso_status status = iso_transform_find(item, &transform, &node, error);
+    if (status != ISO_OK)
+        return status;
+    void *options = iso_allocate(transform->options_bytes, 1);
+    if (!options)
+        return iso_fail_memory(error);
+    status = iso_options_read(transform->options, transform->name, node, options, error);
+    if (status == ISO_OK && transform->prepare)
+        status = transform->prepare(options, item, pipeline->channels, error);
+    if (status != ISO_OK || (transform->kind == ISO_TRANSFORM_AUGMENTATION && !pipeline->training)) {
+        free(options);
+        return status;
+    }
+    bool fixed = transform->kind == ISO_TRANSFORM_GEOMETRY ||
+                 (transform->kind == ISO_TRANSFORM_RANDOM_CROP && !pipeline->training);
+    pipeline->fixed += fixed && pipeline->fixed == pipeline->count;
+    pipeline->stages[pipeline->count++] = (iso_stage){transform, options, place};
+    return ISO_OK;
+}
+
+iso_status iso_pipeline_build(iso_node *list, size_t items, int channels, bool training,
+                              iso_pipeline *pipeline, iso_error *error) {
+    *pipeline = (iso_pipeline){.channels = channels, .training = training};
+    pipeline->stages = iso_allocate(items, sizeof(iso_stage));
+    iso_status status = pipeline->stages ? ISO_OK : iso_fail_memory(error);
+    for (size_t i = 0; i < items && status == ISO_OK; i++)
+        status = add_stage(pipeline, list->children[i], (uint32_t)i, error);
+    return status;
+}
+
+void iso_pipeline_clear(iso_pipeline *pipeline) {
+    for (int i = 0; i < pipeline->count; i++)
+        free(pipeline->stages[i].options);
+    free(pipeline->stages);
+    *pipeline = (iso_pipeline){0};
+}
+
+iso_sample_shape iso_pipeline_shape(const iso_pipeline *pipeline, iso_sample_shape input) {
+    input.channels = pipeline->channels;
+    for (int i = 0; i < pipeline->count; i++) {
+        const iso_stage *stage = &pipeline->stages[i];
+        if (stage->transform->shape)
+            input = stage->transform->shape(stage->options, input);
+    }
+    return input;
+}
+
+static iso_transform_call make_call(const iso_pass *pass, const iso_stage *stage) {
+    iso_transform_call call = {stage->options, pass->pipeline->training, pass->random, pass->scratch, NULL};
+    call.random.purpose = ISO_RANDOM_TRANSFORM;
+    call.random.instance = stage->place;
+    return call;
+}
+
+static iso_status run_stage(const iso_pass *pass, int index, float *destination, iso_image *image) {
+    const iso_stage *stage = &pass->pipeline->stages[index];
+    iso_transform_call call = make_call(pass, stage);
+    call.destination = destination;
+    if (stage->transform->apply)
+        return stage->transform->apply(&call, image, pass->error);
+    iso_cut cut = stage->transform->cut(&call, image->shape);
+    if ((int64_t)cut.kept.height * cut.kept.width > ISO_IMAGE_MAX_PIXELS)
+        return iso_fail(pass->error, ISO_ERROR_DATA, "%s would make it %dx%d, past the limit of %d pixels",
+                        stage->transform->name, cut.kept.height, cut.kept.width, ISO_IMAGE_MAX_PIXELS);
+    if (!iso_image_crop(image, cut.box, pass->scratch) ||
+        (cut.height &&
+         !iso_image_resample(image, cut.height, cut.width, cut.kept, cut.filter, pass->scratch)))
+        return iso_fail_memory(pass->error);
+    return ISO_OK;
+}
+
+static int first_reduction(const void *context, iso_sample_shape shape) {
+    const iso_stage *first = ((const iso_pass *)context)->pipeline->stages;
+    return first->transform->reduction(first->options, shape);
+}
+
+/* A cut is a pure function of the pass and the shape, so run_stage will find this box again. */
+static iso_box first_region(const void *context, iso_sample_shape shape) {
+    const iso_pass *pass = context;
+    const iso_stage *first = pass->pipeline->stages;
+    iso_transform_call call = make_call(pass, first);
+    return first->transform->cut(&call, shape).box;
+}
+
+iso_status iso_pipeline_begin(const iso_pass *pass, const iso_record *record, bool whole, iso_image *image) {
+    const iso_pipeline *pipeline = pass->pipeline;
+    iso_status status = ISO_OK;
+    *image = record->image;
+    if (record->encoded) {
+        const iso_transform *first = pipeline->count ? pipeline->stages[0].transform : NULL;
+        iso_decode_hints hints = {
+            .context = pass,
+            .reduction = first && first->reduction && pipeline->training ? first_reduction : NULL,
+            .region = first && first->cut && !whole ? first_region : NULL,
+        };
+        status =
+            iso_decode(record->encoded, record->encoded_bytes, &hints, pass->scratch, image, pass->error);
+    }
+    if (status == ISO_OK && !iso_image_set_channels(image, pipeline->channels, pass->scratch))
+        status = iso_fail_memory(pass->error);
+    for (int i = 0; i < pipeline->fixed && status == ISO_OK; i++)
+        status = run_stage(pass, i, NULL, image);
+    return status;
+}
+
+iso_status iso_pipeline_finish(const iso_pass *pass, iso_image image, iso_sample_shape shape, float *input,
+                               float *target) {
+    const iso_pipeline *pipeline = pass->pipeline;
+    /* The target is the input until the first noise; from there on it takes the same stages by itself. */
+    iso_image clean = image;
+    bool apart = false;
+    for (int i = pipeline->fixed; i < pipeline->count; i++) {
+        bool noise = pipeline->stages[i].transform->kind == ISO_TRANSFORM_NOISE;
+        bool last = i == pipeline->count - 1 && iso_sample_shape_equal(image.shape, shape);
+        iso_status status = run_stage(pass, i, last ? input : NULL, &image);
+        apart |= noise;
+        if (!apart)
+            clean = image;
+        else if (status == ISO_OK && target && !noise)
+            status = run_stage(pass, i, NULL, &clean);
+        if (status != ISO_OK)
+            return status;
+    }
+    if (!iso_sample_shape_equal(image.shape, shape))
+        return iso_fail(pass->error, ISO_ERROR_USAGE,
+                        "it is %dx%d after the transforms, but the input is %dx%d; add `resize: [%d, %d]` to "
+                        "data.transforms",
+                        image.shape.height, image.shape.width, shape.height, shape.width, shape.height,
+                        shape.width);
+    if (target)
+        iso_image_write(&clean, target);
+    iso_image_write(&image, input);
+    return ISO_OK;
+}
+
+iso_status iso_pipeline_finish_in_scratch(const iso_pass *pass, iso_image *image) {
+    iso_status status = ISO_OK;
+    for (int i = pass->pipeline->fixed; i < pass->pipeline->count && status == ISO_OK; i++)
+        status = run_stage(pass, i, NULL, image);
+    if (status == ISO_OK && !iso_image_to_floats(image, NULL, pass->scratch))
+        status = iso_fail_memory(pass->error);
+    return status;
+}

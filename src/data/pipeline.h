@@ -1,0 +1,55 @@
+/* From a stored record to floats, in two halves:
+ *
+ *     decode, set channels, the leading fixed geometry   | the cache |   the other transforms, write
+ *
+ * The first half is the same for a sample in every epoch and ends in integer pixels, so keeping its result
+ * changes no bit. Errors leave naming the sample to the caller. */
+#ifndef ISO_DATA_PIPELINE_H
+#define ISO_DATA_PIPELINE_H
+
+#include "data/dataset.h"
+#include "data/transform.h"
+
+typedef struct {
+    const iso_transform *transform;
+    void *options;
+    uint32_t place; /* in the recipe's list; it keys the transform's random numbers */
+} iso_stage;
+
+typedef struct {
+    iso_stage *stages;
+    int count;
+    int fixed; /* the first half's stages */
+    int channels;
+    bool training;
+} iso_pipeline;
+
+/* Reads the first `items` of a recipe's list, and rewrites them to their canonical form. `*pipeline` needs
+ * iso_pipeline_clear, on failure too. */
+iso_status iso_pipeline_build(iso_node *list, size_t items, int channels, bool training,
+                              iso_pipeline *pipeline, iso_error *error);
+void iso_pipeline_clear(iso_pipeline *pipeline);
+
+/* What becomes of an image of this shape. A height of 0, given or returned, stands for "it varies". */
+iso_sample_shape iso_pipeline_shape(const iso_pipeline *pipeline, iso_sample_shape input);
+
+/* One sample's way through a pipeline. */
+typedef struct {
+    const iso_pipeline *pipeline;
+    iso_random random; /* the seed, epoch and sample */
+    iso_scratch *scratch;
+    iso_error *error;
+} iso_pass;
+
+/* The first half. Unless `whole`, pixels that this pass's transforms will not read may be left undefined. */
+iso_status iso_pipeline_begin(const iso_pass *pass, const iso_record *record, bool whole, iso_image *image);
+
+/* The second half, into `input` and, unless it is NULL, the same image without noise into `target`. Both
+ * hold `shape`; an image that ends in another is ISO_ERROR_USAGE. */
+iso_status iso_pipeline_finish(const iso_pass *pass, iso_image image, iso_sample_shape shape, float *input,
+                               float *target);
+
+/* The second half, for an image of any shape: makes `*image` plain floats without gaps. */
+iso_status iso_pipeline_finish_in_scratch(const iso_pass *pass, iso_image *image);
+
+#endif

@@ -1,0 +1,62 @@
+#include "data/scratch.h"
+
+#include "core/memory.h"
+
+#include <stdlib.h>
+
+enum {
+    ALIGNMENT = 64,
+    LEAST_BLOCK_BYTES = 256 << 10,
+    MOST_KEPT_BYTES = 256 << 20, /* so that one giant image does not cost memory for the whole run */
+};
+
+typedef struct iso_scratch_block {
+    struct iso_scratch_block *older;
+    size_t capacity;
+    _Alignas(ALIGNMENT) char bytes[];
+} block;
+
+static bool add_block(iso_scratch *scratch, size_t bytes) {
+    size_t capacity = (size_t)iso_round_up((int64_t)ISO_MAX(bytes, LEAST_BLOCK_BYTES), ALIGNMENT);
+    block *added = aligned_alloc(ALIGNMENT, sizeof(block) + capacity);
+    if (!added)
+        return false;
+    added->older = scratch->blocks;
+    added->capacity = capacity;
+    scratch->blocks = added;
+    scratch->used_bytes = 0;
+    return true;
+}
+
+void *iso_scratch_take(iso_scratch *scratch, size_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2)
+        return NULL;
+    bytes = (size_t)iso_round_up((int64_t)bytes + ISO_SCRATCH_SLACK_BYTES, ALIGNMENT);
+    bool fits = scratch->blocks && bytes <= scratch->blocks->capacity - scratch->used_bytes;
+    if (!fits && !add_block(scratch, bytes))
+        return NULL;
+    char *memory = scratch->blocks->bytes + scratch->used_bytes;
+    scratch->used_bytes += bytes;
+    scratch->total_bytes += bytes;
+    return memory;
+}
+
+void iso_scratch_reset(iso_scratch *scratch) {
+    size_t needed = scratch->total_bytes;
+    if (scratch->blocks && (scratch->blocks->older || needed > MOST_KEPT_BYTES)) {
+        iso_scratch_free(scratch);
+        /* If this fails, the next take tries again and reports it. */
+        if (needed <= MOST_KEPT_BYTES)
+            add_block(scratch, needed + needed / 4);
+    }
+    scratch->used_bytes = scratch->total_bytes = 0;
+}
+
+void iso_scratch_free(iso_scratch *scratch) {
+    for (block *next = scratch->blocks; next;) {
+        block *freed = next;
+        next = freed->older;
+        free(freed);
+    }
+    *scratch = (iso_scratch){0};
+}

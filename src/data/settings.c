@@ -1,0 +1,135 @@
+#include "data/settings.h"
+
+#include "core/memory.h"
+#include "data/source.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+const char *const iso_target_names[] = {"label", "input", NULL};
+static const char *const on_error_names[] = {"stop", "skip", NULL};
+static const char *const shuffle_names[] = {"off", "full", NULL};
+
+typedef struct {
+    iso_data_settings settings;
+    int on_error, shuffle;
+    iso_node *cache;
+} keys;
+
+static const iso_option table[] = {
+    {"train", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_TRAIN]), NULL, 0, 0, NULL},
+    {"validation", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_VALIDATION]), "", 0, 0, NULL},
+    {"test", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_TEST]), "", 0, 0, NULL},
+    {"split_seed", ISO_OPTION_INT64, offsetof(keys, settings.split_seed), "1", 0, 0, NULL},
+    {"target", ISO_OPTION_CHOICE, offsetof(keys, settings.target), "label", 0, 0, iso_target_names},
+    {"channels", ISO_OPTION_INT, offsetof(keys, settings.channels), "3", 0, 0, NULL},
+    {"on_error", ISO_OPTION_CHOICE, offsetof(keys, on_error), "stop", 0, 0, on_error_names},
+    {"shuffle", ISO_OPTION_CHOICE, offsetof(keys, shuffle), "full", 0, 0, shuffle_names},
+    {"cache", ISO_OPTION_NODE, offsetof(keys, cache), "auto", 0, 0, NULL},
+    {"transforms", ISO_OPTION_NODE, offsetof(keys, settings.transforms), "[]", 0, 0, NULL},
+    {"eval_transforms", ISO_OPTION_NODE, offsetof(keys, settings.eval_transforms), "", 0, 0, NULL},
+    {0},
+};
+
+/* "512MB", "2 GiB", "1.5g" or a number of bytes. Negative when it is none of these. */
+static double parse_size(const char *text) {
+    static const char prefixes[] = "KMGT";
+    char *unit = NULL;
+    double bytes = strtod(text, &unit);
+    if (unit == text || !isfinite(bytes))
+        return -1;
+    unit += strspn(unit, " ");
+    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    if (prefix) {
+        bool binary = tolower((unsigned char)unit[1]) == 'i';
+        bytes *= pow(binary ? 1024 : 1000, (double)(prefix - prefixes + 1));
+        unit += 1 + binary;
+    }
+    return !*unit || strcasecmp(unit, "B") == 0 ? bytes : -1;
+}
+
+static iso_status read_cache(const iso_node *node, int processes, size_t *bytes, iso_error *error) {
+    const char *text = node->kind == ISO_NODE_SCALAR ? node->text : "";
+    /* YAML 1.1 programs read `off` as false, and write it back so. */
+    bool off = strcasecmp(text, "off") == 0 || strcasecmp(text, "false") == 0;
+    double total = off                             ? 0
+                   : strcasecmp(text, "auto") == 0 ? (double)iso_free_memory_bytes("") / 4
+                                                   : parse_size(text);
+    if (total < 0)
+        return iso_node_fail(node, error, "data.cache must be auto, off or a size such as 2GB");
+    *bytes = (size_t)fmin(total / ISO_MAX(processes, 1), (double)(SIZE_MAX / 2));
+    return ISO_OK;
+}
+
+/* A number is a fraction, and 0 is no split. A folder with a numeric name is written "./2024". */
+static iso_status read_fractions(iso_data_settings *settings, iso_error *error) {
+    double sum = 0;
+    for (int split = ISO_SPLIT_VALIDATION; split < ISO_SPLITS; split++) {
+        const iso_node *node = settings->splits[split];
+        if (!node || node->kind != ISO_NODE_SCALAR || node->quoted)
+            continue;
+        char *end = NULL;
+        double fraction = strtod(node->text, &end);
+        if (end == node->text || *end)
+            continue;
+        sum += fraction;
+        if (!(fraction >= 0 && sum < 1))
+            return iso_node_fail(
+                node, error,
+                "data.%s must be a path or a fraction, and the fractions must add up to less "
+                "than 1; got %s",
+                iso_split_name(split), node->text);
+        settings->fractions[split] = fraction;
+        if (fraction == 0)
+            settings->splits[split] = NULL;
+    }
+    return ISO_OK;
+}
+
+/* When data.train holds splits, they fill in those that the recipe leaves out. */
+static iso_status adopt_splits(iso_node *node, const iso_data_settings *settings, const char *folder,
+                               iso_error *error) {
+    char *paths[ISO_SPLITS];
+    iso_status status = iso_source_find_splits(settings->splits[ISO_SPLIT_TRAIN], folder, paths, error);
+    for (int split = 0; split < ISO_SPLITS; split++) {
+        if (status == ISO_OK && paths[split] && !settings->splits[split])
+            status = iso_node_set(node, iso_split_name(split), iso_node_scalar("%s", paths[split]), error);
+        free(paths[split]);
+    }
+    return status;
+}
+
+static iso_status check_list(const iso_node *node, iso_error *error) {
+    if (!node || node->kind == ISO_NODE_LIST)
+        return ISO_OK;
+    return iso_node_fail(node, error, "data.%s must be a list, such as [resize: [64, 64], random_flip]",
+                         node->key);
+}
+
+iso_status iso_data_settings_read(iso_node *node, const iso_data_options *options,
+                                  iso_data_settings *settings, iso_error *error) {
+    keys read = {0};
+    iso_status status = iso_options_read(table, "data", node, &read, error);
+    if (status == ISO_OK)
+        status = adopt_splits(node, &read.settings, options->folder, error);
+    if (status == ISO_OK)
+        status = iso_options_read(table, "data", node, &read, error);
+    if (status != ISO_OK)
+        return status;
+    *settings = read.settings;
+    settings->skip_broken = read.on_error;
+    settings->shuffle = read.shuffle;
+    if (settings->channels != 1 && settings->channels != 3)
+        return iso_node_fail(iso_node_get(node, "channels"), error, "data.channels must be 1 or 3");
+    status = check_list(settings->transforms, error);
+    if (status == ISO_OK)
+        status = check_list(settings->eval_transforms, error);
+    if (status == ISO_OK)
+        status = read_fractions(settings, error);
+    if (status == ISO_OK)
+        status = read_cache(read.cache, options->local_processes, &settings->cache_bytes, error);
+    return status;
+}

@@ -1,0 +1,36 @@
+/* The keys of a recipe's `data` node, and of the description in a model file. */
+#ifndef ISO_DATA_SETTINGS_H
+#define ISO_DATA_SETTINGS_H
+
+#include "data/internal.h"
+
+extern const char *const iso_target_names[];
+
+/* The nodes are borrowed from the one that was read. */
+typedef struct {
+    iso_node *splits[ISO_SPLITS]; /* NULL where there is none */
+    double fractions[ISO_SPLITS]; /* above 0 where the split is drawn from the training set */
+    int64_t split_seed;
+    iso_target target;
+    int channels;
+    bool skip_broken, shuffle;
+    size_t cache_bytes;                     /* for this process */
+    iso_node *transforms, *eval_transforms; /* lists; the second may be NULL */
+} iso_data_settings;
+
+/* Rewrites `node` to its canonical form, apart from the sources and the transforms. */
+iso_status iso_data_settings_read(iso_node *node, const iso_data_options *options,
+                                  iso_data_settings *settings, iso_error *error);
+
+/* What iso_data_describe wrote. The caller frees class_names; the rest is borrowed from the node. */
+typedef struct {
+    iso_target target;
+    int channels, size[2];
+    const char **class_names;
+    int classes;
+    iso_node *transforms;
+} iso_description;
+
+iso_status iso_description_read(iso_node *node, iso_description *description, iso_error *error);
+
+#endif

@@ -1,0 +1,177 @@
+#include "data/source.h"
+
+#include "core/memory.h"
+#include "core/option.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <zlib.h>
+
+static const iso_source *const sources[] = {&iso_source_folder, &iso_source_idx};
+
+/* Links among the folders are resolved. A linked file keeps its name, by which its labels are found. */
+static char *tidy_path(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return NULL;
+    if (S_ISDIR(status.st_mode))
+        return realpath(path, NULL);
+    const char *name = strrchr(path, '/') + 1;
+    char *parent = strndup(path, name - path);
+    char *real_parent = parent ? realpath(parent, NULL) : NULL;
+    char *tidy = real_parent ? iso_format("%s/%s", real_parent[1] ? real_parent : "", name) : NULL;
+    free(real_parent);
+    free(parent);
+    return tidy;
+}
+
+/* The absolute path that a scalar names, which exists. The caller frees it. */
+static iso_status resolve(const iso_node *node, const char *folder, char **path, iso_error *error) {
+    if (node->kind != ISO_NODE_SCALAR || !node->text[0])
+        return iso_node_fail(node, error, "expected a path");
+    if (!folder || !folder[0] || (node->origin && strncmp(node->origin, "--set", 5) == 0))
+        folder = ".";
+    const char *text = node->text, *home = getenv("HOME");
+    char *joined = text[0] == '/'                        ? strdup(text)
+                   : home && strncmp(text, "~/", 2) == 0 ? iso_format("%s%s", home, text + 1)
+                                                         : iso_format("%s/%s", folder, text);
+    if (!joined)
+        return iso_fail_memory(error);
+    *path = tidy_path(joined);
+    if (!*path) {
+        iso_node_error_set(node, error, "cannot open %s: %s", joined, strerror(errno));
+        if (error)
+            error->status = ISO_ERROR_IO;
+    }
+    free(joined);
+    return *path ? ISO_OK : ISO_ERROR_IO;
+}
+
+/* Takes `path`. */
+static void write_path(iso_node *node, char *path) {
+    free(node->text);
+    node->text = path;
+}
+
+iso_status iso_source_find_splits(const iso_node *node, const char *folder, char *paths[ISO_SPLITS],
+                                  iso_error *error) {
+    memset(paths, 0, ISO_SPLITS * sizeof(char *));
+    if (node->kind == ISO_NODE_MAP)
+        node = iso_node_get(node, "path");
+    if (!node || node->kind != ISO_NODE_SCALAR)
+        return ISO_OK;
+    char *path = NULL;
+    iso_status status = resolve(node, folder, &path, error);
+    if (status == ISO_OK)
+        status = iso_folder_find_splits(path, paths, error);
+    free(path);
+    return status;
+}
+
+/* Validation and test stand in for each other; the training split stands in for neither. */
+static iso_status descend(iso_node *node, iso_split split, iso_error *error) {
+    char *paths[ISO_SPLITS];
+    iso_status status = iso_folder_find_splits(node->text, paths, error);
+    iso_split chosen = split;
+    if (!paths[split] && split != ISO_SPLIT_TRAIN)
+        chosen = split == ISO_SPLIT_TEST ? ISO_SPLIT_VALIDATION : ISO_SPLIT_TEST;
+    if (status == ISO_OK && paths[chosen]) {
+        write_path(node, paths[chosen]);
+        paths[chosen] = NULL;
+    } else if (status == ISO_OK && (paths[0] || paths[1] || paths[2])) {
+        status = iso_node_fail(node, error, "%s holds splits, but none for %s; name the folder to use",
+                               node->text, iso_split_name(split));
+    }
+    for (int i = 0; i < ISO_SPLITS; i++)
+        free(paths[i]);
+    return status;
+}
+
+static iso_status detect(const char *path, int *kind, iso_error *error) {
+    struct stat status;
+    uint8_t head[8] = {0};
+    if (stat(path, &status) != 0)
+        return iso_fail(error, ISO_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+    if (S_ISREG(status.st_mode)) {
+        gzFile file = gzopen(path, "rbe");
+        if (!file)
+            return iso_fail(error, ISO_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+        gzread(file, head, sizeof head);
+        gzclose(file);
+    }
+    for (*kind = 0; *kind < (int)ISO_COUNT(sources); ++*kind)
+        if (sources[*kind]->recognises(path, S_ISDIR(status.st_mode) ? NULL : head))
+            return ISO_OK;
+    return iso_fail(error, ISO_ERROR_DATA, "%s is neither a folder of images nor an IDX file", path);
+}
+
+typedef struct {
+    iso_node *path, *labels;
+    int kind; /* -1 to detect it */
+} source_keys;
+
+static iso_status read_keys(iso_node *node, iso_split split, source_keys *keys, iso_error *error) {
+    *keys = (source_keys){.path = node, .kind = -1};
+    if (node->kind != ISO_NODE_MAP)
+        return ISO_OK;
+    const char *kinds[ISO_COUNT(sources) + 1] = {0};
+    for (size_t i = 0; i < ISO_COUNT(sources); i++)
+        kinds[i] = sources[i]->name;
+    const iso_option table[] = {
+        {"path", ISO_OPTION_NODE, offsetof(source_keys, path), NULL, 0, 0, NULL},
+        {"kind", ISO_OPTION_CHOICE, offsetof(source_keys, kind), "", 0, 0, kinds},
+        {"labels", ISO_OPTION_NODE, offsetof(source_keys, labels), "", 0, 0, NULL},
+        {0},
+    };
+    static const char *const owners[] = {"data.train", "data.validation", "data.test"};
+    return iso_options_read(table, owners[split], node, keys, error);
+}
+
+static iso_status make_absolute(iso_node *node, const char *folder, iso_error *error) {
+    char *path = NULL;
+    iso_status status = resolve(node, folder, &path, error);
+    if (status == ISO_OK)
+        write_path(node, path);
+    return status;
+}
+
+static iso_status open_one(iso_node *node, const char *folder, iso_split split, bool needs_labels,
+                           iso_dataset **dataset, iso_error *error) {
+    source_keys keys;
+    iso_status status = read_keys(node, split, &keys, error);
+    if (status == ISO_OK)
+        status = make_absolute(keys.path, folder, error);
+    if (status == ISO_OK && keys.labels)
+        status = make_absolute(keys.labels, folder, error);
+    if (status == ISO_OK)
+        status = descend(keys.path, split, error);
+    if (status == ISO_OK && keys.kind < 0)
+        status = detect(keys.path->text, &keys.kind, error);
+    if (status != ISO_OK)
+        return status;
+    iso_source_options options = {keys.path->text, keys.labels ? keys.labels->text : NULL, needs_labels};
+    return sources[keys.kind]->open(&options, dataset, error);
+}
+
+iso_status iso_source_open(iso_node *node, const char *folder, iso_split split, bool needs_labels,
+                           iso_dataset **dataset, iso_error *error) {
+    if (node->kind != ISO_NODE_LIST)
+        return open_one(node, folder, split, needs_labels, dataset, error);
+    if (node->count == 0)
+        return iso_node_fail(node, error, "data.%s is an empty list; name a folder or a file",
+                             iso_split_name(split));
+    iso_dataset **parts = iso_allocate(node->count, sizeof(iso_dataset *));
+    if (!parts)
+        return iso_fail_memory(error);
+    iso_status status = ISO_OK;
+    for (size_t i = 0; i < node->count && status == ISO_OK; i++)
+        status = open_one(node->children[i], folder, split, needs_labels, &parts[i], error);
+    if (status == ISO_OK)
+        status = iso_dataset_concatenate(parts, node->count, NULL, 0, dataset, error);
+    for (size_t i = 0; i < node->count; i++)
+        iso_dataset_release(parts[i]);
+    free(parts);
+    return status;
+}

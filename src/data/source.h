@@ -1,0 +1,39 @@
+/* A kind of stored data is one file in sources/ and one line in source.c's table. */
+#ifndef ISO_DATA_SOURCE_H
+#define ISO_DATA_SOURCE_H
+
+#include "data/data.h"
+#include "data/dataset.h"
+
+typedef struct {
+    const char *path;
+    const char *labels; /* a file of labels, or NULL */
+    bool needs_labels;
+} iso_source_options;
+
+typedef struct {
+    const char *name;
+    /* `head` is the first 8 bytes of the file (unzipped, padded with zeros), or NULL for a folder. */
+    bool (*recognises)(const char *path, const uint8_t *head);
+    /* The dataset has at least one sample. */
+    iso_status (*open)(const iso_source_options *options, iso_dataset **dataset, iso_error *error);
+} iso_source;
+
+extern const iso_source iso_source_folder, iso_source_idx;
+
+/* Opens the value of data.train, .validation or .test: a path, a map, or a list of those. Makes its
+ * paths absolute; of a folder that holds splits it takes `split`, and writes that path instead. */
+iso_status iso_source_open(iso_node *node, const char *folder, iso_split split, bool needs_labels,
+                           iso_dataset **dataset, iso_error *error);
+
+/* If `node` names one folder that holds splits, gives their paths, which the caller frees; else NULLs. */
+iso_status iso_source_find_splits(const iso_node *node, const char *folder, char *paths[ISO_SPLITS],
+                                  iso_error *error);
+
+/* The same for a path: folders such as train/ and val/, or IDX files named as MNIST's are. */
+iso_status iso_folder_find_splits(const char *path, char *paths[ISO_SPLITS], iso_error *error);
+
+/* Whether a folder entry is hidden, or the litter of an operating system. */
+bool iso_folder_ignores(const char *name);
+
+#endif

@@ -1,0 +1,278 @@
+/* Image files below a folder. Each top-level folder is a class; the order is by class, then bytewise. */
+#include "core/clock.h"
+#include "core/memory.h"
+#include "data/source.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MAX_DEPTH = 64,
+    MAX_FILE_BYTES = 1 << 30,
+    READ_ATTEMPTS = 3,
+};
+
+typedef struct {
+    uint64_t name; /* an offset into `names` */
+    int32_t label;
+} file_entry;
+
+typedef struct {
+    iso_dataset base;
+    char *root;
+    char *names; /* paths below the root, each ending in NUL */
+    file_entry *files;
+    size_t names_bytes, names_capacity, files_capacity;
+} folder_source;
+
+static iso_status read_once(const char *path, size_t most_bytes, iso_scratch *scratch, iso_record *record,
+                            iso_error *error) {
+    /* O_NONBLOCK: opening a pipe that has taken a file's place must not hang. */
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat about;
+    iso_status status = file >= 0 && fstat(file, &about) == 0 ? ISO_OK : ISO_ERROR_IO;
+    if (status == ISO_OK && about.st_size > MAX_FILE_BYTES)
+        status = iso_fail(error, ISO_ERROR_DATA, "the file is past the limit of 1 GiB");
+    size_t size = status == ISO_OK ? ISO_MIN((size_t)about.st_size, most_bytes) : 0, done = 0;
+    uint8_t *bytes = iso_scratch_take(scratch, size);
+    if (status == ISO_OK && !bytes)
+        status = iso_fail_memory(error);
+    while (status == ISO_OK && done < size) {
+        ssize_t got = read(file, bytes + done, size - done);
+        if (got == 0)
+            break;
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EINTR)
+            status = ISO_ERROR_IO;
+    }
+    if (status == ISO_ERROR_IO)
+        iso_error_set(error, status, "cannot read the file: %s", strerror(errno));
+    if (file >= 0)
+        close(file);
+    *record = (iso_record){.encoded = bytes, .encoded_bytes = done};
+    return status;
+}
+
+static void name_sample(const iso_dataset *base, int64_t index, bool whole_path, char *name, size_t size) {
+    const folder_source *self = (const folder_source *)base;
+    snprintf(name, size, "%s%s%s", whole_path ? self->root : "", whole_path ? "/" : "",
+             self->names + self->files[index].name);
+}
+
+/* Network file systems fail now and then, so an I/O error is tried again. */
+static iso_status read_sample(const iso_dataset *base, int64_t index, size_t most_bytes, iso_scratch *scratch,
+                              iso_record *record, iso_error *error) {
+    char path[PATH_MAX];
+    name_sample(base, index, true, path, sizeof path);
+    iso_status status = read_once(path, most_bytes, scratch, record, error);
+    for (int attempt = 1; status == ISO_ERROR_IO && attempt < READ_ATTEMPTS; attempt++) {
+        iso_sleep_seconds(0.02 * attempt * attempt);
+        status = read_once(path, most_bytes, scratch, record, error);
+    }
+    return status;
+}
+
+static int32_t label_sample(const iso_dataset *base, int64_t index) {
+    return ((const folder_source *)base)->files[index].label;
+}
+
+static void clear(iso_dataset *base) {
+    folder_source *self = (folder_source *)base;
+    free(self->root);
+    free(self->names);
+    free(self->files);
+}
+
+static bool is_among(const char *word, const char *const *words, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (strcasecmp(word, words[i]) == 0)
+            return true;
+    return false;
+}
+
+bool iso_folder_ignores(const char *name) {
+    static const char *const litter[] = {"__MACOSX", "__pycache__", "$RECYCLE.BIN",
+                                         "@eaDir",   "lost+found",  "System Volume Information"};
+    return name[0] == '.' || is_among(name, litter, ISO_COUNT(litter));
+}
+
+/* Kinds without a decoder are listed too: an error is better than a class that silently lacks them. */
+static bool has_image_name(const char *name) {
+    static const char *const endings[] = {"jpg",  "jpeg", "jpe", "jfif", "png", "gif", "webp", "tif",
+                                          "tiff", "bmp",  "pbm", "pgm",  "ppm", "pnm", "heic", "avif"};
+    const char *dot = strrchr(name, '.');
+    return dot && is_among(dot + 1, endings, ISO_COUNT(endings));
+}
+
+/* The folders that enclose the one being listed. A link to any of them would be a loop. */
+typedef struct ancestor {
+    const struct ancestor *parent;
+    dev_t device;
+    ino_t inode;
+} ancestor;
+
+typedef struct {
+    folder_source *source;
+    bool needs_labels;
+    size_t root_length;
+    int64_t loose_images;
+    char path[PATH_MAX]; /* of the entry at hand */
+    iso_error *error;
+} walk;
+
+static iso_status add_file(walk *state) {
+    folder_source *self = state->source;
+    const char *name = state->path + state->root_length + 1;
+    size_t bytes = strlen(name) + 1;
+    if (!iso_reserve(&self->names, &self->names_capacity, self->names_bytes + bytes, 1) ||
+        !iso_reserve(&self->files, &self->files_capacity, self->base.count + 1, sizeof(file_entry)))
+        return iso_fail_memory(state->error);
+    memcpy(self->names + self->names_bytes, name, bytes);
+    self->files[self->base.count++] = (file_entry){.name = self->names_bytes};
+    self->names_bytes += bytes;
+    return ISO_OK;
+}
+
+static iso_status list_folder(walk *state, const ancestor *chain, int depth);
+
+static iso_status visit(walk *state, const struct dirent *entry, const ancestor *chain, int depth) {
+    struct stat about = {.st_mode = S_IFREG};
+    /* A dangling link counts as a file, so that reading it names it. */
+    if (entry->d_type != DT_REG && stat(state->path, &about) != 0)
+        about.st_mode = S_IFREG;
+    bool wanted = !iso_folder_ignores(entry->d_name);
+    if (wanted && S_ISDIR(about.st_mode)) {
+        for (const ancestor *above = chain; above; above = above->parent)
+            wanted &= above->device != about.st_dev || above->inode != about.st_ino;
+        if (wanted)
+            return list_folder(state, &(ancestor){chain, about.st_dev, about.st_ino}, depth + 1);
+    } else if (wanted && S_ISREG(about.st_mode) && has_image_name(entry->d_name)) {
+        if (depth > 0 || !state->needs_labels)
+            return add_file(state);
+        state->loose_images++;
+    }
+    state->source->base.ignored_files++;
+    return ISO_OK;
+}
+
+static iso_status list_folder(walk *state, const ancestor *chain, int depth) {
+    if (depth > MAX_DEPTH)
+        return iso_fail(state->error, ISO_ERROR_DATA, "folders nest past the limit of %d at %s", MAX_DEPTH,
+                        state->path);
+    DIR *listing = opendir(state->path);
+    size_t length = strlen(state->path), room = sizeof state->path - length;
+    iso_status status = ISO_OK;
+    while (listing && status == ISO_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry)
+            break;
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        if ((size_t)snprintf(state->path + length, room, "/%s", entry->d_name) < room)
+            status = visit(state, entry, chain, depth);
+        else
+            status = iso_fail(state->error, ISO_ERROR_DATA, "a path is too long: %s", state->path);
+        state->path[length] = '\0';
+    }
+    if (status == ISO_OK && errno != 0)
+        status = iso_fail(state->error, ISO_ERROR_IO, "cannot list %s: %s", state->path, strerror(errno));
+    if (listing)
+        closedir(listing);
+    return status;
+}
+
+/* Adds each folder on the root's path, from `end` on, to the chain, and then lists the root. */
+static iso_status list_root(walk *state, const ancestor *chain, size_t end) {
+    if (end > state->root_length)
+        return list_folder(state, chain, 0);
+    end += strcspn(state->path + end, "/");
+    char kept = state->path[end];
+    state->path[end] = '\0';
+    struct stat about = {0};
+    stat(end ? state->path : "/", &about);
+    state->path[end] = kept;
+    return list_root(state, &(ancestor){chain, about.st_dev, about.st_ino}, end + 1);
+}
+
+/* 0 for a file that lies in the root. */
+static size_t class_length(const char *name) {
+    const char *slash = strchr(name, '/');
+    return slash ? (size_t)(slash - name) : 0;
+}
+
+static int compare_files(const void *a, const void *b, void *names) {
+    const char *first = (const char *)names + ((const file_entry *)a)->name;
+    const char *second = (const char *)names + ((const file_entry *)b)->name;
+    size_t first_length = class_length(first), second_length = class_length(second);
+    if (first_length == second_length)
+        return strcmp(first, second);
+    int order = memcmp(first, second, ISO_MIN(first_length, second_length));
+    return order ? order : first_length < second_length ? -1 : 1;
+}
+
+static iso_status sort_into_classes(folder_source *self, iso_error *error) {
+    iso_dataset *base = &self->base;
+    qsort_r(self->files, base->count, sizeof(file_entry), compare_files, self->names);
+    for (int64_t i = 0; i < base->count; i++) {
+        const char *name = self->names + self->files[i].name;
+        char class_name[NAME_MAX + 1];
+        snprintf(class_name, sizeof class_name, "%.*s", (int)class_length(name), name);
+        if ((i == 0 || strcmp(class_name, base->class_names[base->classes - 1]) != 0) &&
+            iso_dataset_add_class(base, class_name, error) != ISO_OK)
+            return ISO_ERROR_MEMORY;
+        self->files[i].label = base->classes - 1;
+    }
+    return ISO_OK;
+}
+
+static iso_status list_files(folder_source *self, bool needs_labels, iso_error *error) {
+    walk state = {self, needs_labels, .root_length = strlen(self->root), .error = error};
+    if (state.root_length >= sizeof state.path)
+        return iso_fail(error, ISO_ERROR_DATA, "a path is too long: %s", self->root);
+    memcpy(state.path, self->root, state.root_length + 1);
+    iso_status status = list_root(&state, NULL, 0);
+    if (status != ISO_OK)
+        return status;
+    if (self->base.count > 0)
+        return sort_into_classes(self, error);
+    if (state.loose_images > 0)
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "%s has images but no class folders; put each class in a folder of its own, or set "
+                        "data.target to input",
+                        self->root);
+    return iso_fail(error, ISO_ERROR_DATA, "%s holds no images", self->root);
+}
+
+static iso_status open_folder(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
+    static const iso_dataset_methods methods = {read_sample, label_sample, name_sample, clear};
+    if (options->labels)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "%s takes its labels from its folders' names; remove `labels`", options->path);
+    folder_source *self = iso_dataset_create(&methods, sizeof *self);
+    if (!self)
+        return iso_fail_memory(error);
+    self->root = strdup(options->path);
+    iso_status status = self->root ? list_files(self, options->needs_labels, error) : iso_fail_memory(error);
+    if (status == ISO_OK)
+        *dataset = &self->base;
+    else
+        iso_dataset_release(&self->base);
+    return status;
+}
+
+static bool recognises(const char *path, const uint8_t *head) {
+    (void)path;
+    return !head;
+}
+
+const iso_source iso_source_folder = {"folder", recognises, open_folder};

@@ -1,0 +1,158 @@
+#include "core/memory.h"
+#include "data/dataset.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    iso_dataset *dataset;
+    int64_t first;
+    int32_t *labels; /* the whole's label for each of the part's, or -1 */
+} part;
+
+typedef struct {
+    iso_dataset base;
+    part *parts;
+    size_t part_count;
+} concatenation;
+
+/* Makes `*index` relative to the part that holds it. */
+static const part *locate(const iso_dataset *base, int64_t *index) {
+    const concatenation *self = (const concatenation *)base;
+    size_t low = 0, high = self->part_count;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        *(self->parts[middle].first <= *index ? &low : &high) = middle;
+    }
+    *index -= self->parts[low].first;
+    return &self->parts[low];
+}
+
+static iso_status read_sample(const iso_dataset *base, int64_t index, size_t most_bytes, iso_scratch *scratch,
+                              iso_record *record, iso_error *error) {
+    const iso_dataset *dataset = locate(base, &index)->dataset;
+    return dataset->methods->read(dataset, index, most_bytes, scratch, record, error);
+}
+
+static int32_t label_sample(const iso_dataset *base, int64_t index) {
+    const part *found = locate(base, &index);
+    return found->labels[found->dataset->methods->label(found->dataset, index)];
+}
+
+/* Parts may hold equal names, so each gets its part's number: "2:cats/1.jpg". */
+static void name_sample(const iso_dataset *base, int64_t index, bool whole_path, char *name, size_t size) {
+    const concatenation *self = (const concatenation *)base;
+    const part *found = locate(base, &index);
+    size_t used = 0;
+    if (!whole_path && self->part_count > 1)
+        used = (size_t)snprintf(name, size, "%td:", found - self->parts + 1);
+    if (used < size)
+        found->dataset->methods->name(found->dataset, index, whole_path, name + used, size - used);
+}
+
+static void clear(iso_dataset *base) {
+    concatenation *self = (concatenation *)base;
+    for (size_t i = 0; i < self->part_count; i++) {
+        iso_dataset_release(self->parts[i].dataset);
+        free(self->parts[i].labels);
+    }
+    free(self->parts);
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool same_classes(const iso_dataset *a, const iso_dataset *b) {
+    bool same = a->classes == b->classes;
+    for (int i = 0; same && i < a->classes; i++)
+        same = strcmp(a->class_names[i], b->class_names[i]) == 0;
+    return same;
+}
+
+static iso_status unite_classes(concatenation *self, iso_error *error) {
+    iso_dataset *whole = &self->base;
+    bool sort = false;
+    for (size_t i = 0; i < self->part_count; i++) {
+        const iso_dataset *dataset = self->parts[i].dataset;
+        if (i > 0 && same_classes(dataset, self->parts[0].dataset))
+            continue;
+        sort = i > 0;
+        for (int label = 0; label < dataset->classes; label++)
+            if (iso_dataset_add_class(whole, dataset->class_names[label], error) != ISO_OK)
+                return ISO_ERROR_MEMORY;
+    }
+    if (!sort)
+        return ISO_OK;
+    qsort(whole->class_names, whole->classes, sizeof(char *), compare_names);
+    int kept = 0;
+    for (int i = 0; i < whole->classes; i++)
+        if (kept > 0 && strcmp(whole->class_names[i], whole->class_names[kept - 1]) == 0)
+            free(whole->class_names[i]);
+        else
+            whole->class_names[kept++] = whole->class_names[i];
+    whole->classes = kept;
+    return ISO_OK;
+}
+
+/* The search starts at `guess`, which makes it linear overall for lists in the same order. */
+static int32_t find_class(const iso_dataset *whole, const char *name, int guess) {
+    for (int i = 0; i < whole->classes; i++) {
+        int label = (guess + i) % whole->classes;
+        if (strcmp(whole->class_names[label], name) == 0)
+            return label;
+    }
+    return -1;
+}
+
+static iso_status map_labels(const iso_dataset *whole, part *mapped, iso_error *error) {
+    const iso_dataset *dataset = mapped->dataset;
+    mapped->labels = iso_allocate(dataset->classes, sizeof(int32_t));
+    if (!mapped->labels)
+        return iso_fail_memory(error);
+    bool complete = true;
+    for (int label = 0, guess = 0; label < dataset->classes; label++) {
+        mapped->labels[label] = find_class(whole, dataset->class_names[label], guess);
+        complete &= mapped->labels[label] >= 0;
+        guess = mapped->labels[label] + 1;
+    }
+    for (int64_t i = 0; !complete && i < dataset->count; i++) {
+        int32_t label = dataset->methods->label(dataset, i);
+        if (mapped->labels[label] >= 0)
+            continue;
+        char name[PATH_MAX];
+        dataset->methods->name(dataset, i, true, name, sizeof name);
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "%s: its class \"%s\" is not among the %d training classes; rename or remove it",
+                        name, dataset->class_names[label], whole->classes);
+    }
+    return ISO_OK;
+}
+
+iso_status iso_dataset_concatenate(iso_dataset *const *parts, size_t count, const char *const *class_names,
+                                   int classes, iso_dataset **whole, iso_error *error) {
+    static const iso_dataset_methods methods = {read_sample, label_sample, name_sample, clear};
+    concatenation *self = iso_dataset_create(&methods, sizeof *self);
+    if (!self)
+        return iso_fail_memory(error);
+    self->parts = iso_allocate(count, sizeof(part));
+    iso_status status = self->parts ? ISO_OK : iso_fail_memory(error);
+    for (size_t i = 0; i < count && status == ISO_OK; i++) {
+        self->parts[self->part_count++] = (part){iso_dataset_retain(parts[i]), self->base.count, NULL};
+        self->base.count += parts[i]->count;
+        self->base.ignored_files += parts[i]->ignored_files;
+    }
+    for (int i = 0; class_names && i < classes && status == ISO_OK; i++)
+        status = iso_dataset_add_class(&self->base, class_names[i], error);
+    if (!class_names && status == ISO_OK)
+        status = unite_classes(self, error);
+    for (size_t i = 0; i < count && status == ISO_OK; i++)
+        status = map_labels(&self->base, &self->parts[i], error);
+    if (status == ISO_OK)
+        *whole = &self->base;
+    else
+        iso_dataset_release(&self->base);
+    return status;
+}
