@@ -14,8 +14,9 @@ typedef struct {
 /* What a process tells all others, outside the order of the collectives. */
 typedef enum {
     ISO_NOTICE_NONE,
-    ISO_NOTICE_ALARM,   /* "I am here, and have given up waiting" */
-    ISO_NOTICE_LEAVING, /* "I am in iso_group_destroy" */
+    ISO_NOTICE_ALARM,    /* "I am here, and have given up waiting" */
+    ISO_NOTICE_LEAVING,  /* "I am in iso_group_destroy" */
+    ISO_NOTICE_TOO_LATE, /* "you were missing, and I have said so" */
 } iso_notice_kind;
 
 typedef struct {
@@ -40,13 +41,13 @@ struct iso_group {
     iso_peer *peers; /* by rank */
     iso_message *pending;
     size_t pending_count, pending_capacity;
-    iso_notice notice_in, notice_out;
+    iso_notice notice_in, notice_out, notice_too_late;
     iso_transfer listening;
-    bool is_listening, alarmed;
+    bool is_listening, alarmed, too_late;
     int leavers;
 
     iso_error failure; /* set once; the group is broken from then on */
-    int speaker;
+    int speaker;       /* -1: another process */
 };
 
 /* Starts to receive notices. */

@@ -114,7 +114,10 @@ static void hear(iso_group *group) {
         iso_notice notice = group->notice_in;
         if (state == ISO_TRANSFER_FAILED || notice.rank < 0 || notice.rank >= group->size)
             return;
-        group->peers[notice.rank].said = (iso_notice_kind)notice.kind;
+        if (notice.kind == ISO_NOTICE_TOO_LATE)
+            group->too_late = true;
+        else
+            group->peers[notice.rank].said = (iso_notice_kind)notice.kind;
         group->alarmed |= notice.kind == ISO_NOTICE_ALARM;
         group->leavers += notice.kind == ISO_NOTICE_LEAVING;
         if (group->leavers < group->size - 1 || group->notice_out.kind != ISO_NOTICE_LEAVING)
@@ -122,7 +125,7 @@ static void hear(iso_group *group) {
     }
 }
 
-/* A process sends one notice in its life. */
+/* Once in the life of a process. */
 static void tell_all(iso_group *group, iso_notice_kind kind) {
     group->notice_out = (iso_notice){group->rank, kind};
     group->peers[group->rank].said = kind;
@@ -163,17 +166,39 @@ static int list_ranks(const iso_group *group, iso_notice_kind kind, char *text, 
     return count;
 }
 
+/* A missing process may yet wake, for one because mpirun sends CONT before it kills. It would find
+ * everyone present, and add a wrong message of its own. */
+static void silence_the_missing(iso_group *group) {
+    group->notice_too_late = (iso_notice){group->rank, ISO_NOTICE_TOO_LATE};
+    for (int rank = 0; rank < group->size; rank++) {
+        iso_transfer transfer;
+        if (group->peers[rank].said == ISO_NOTICE_NONE &&
+            group->transport->start_send(&transfer, rank, ISO_CHANNEL_NOTICE, &group->notice_too_late,
+                                         sizeof group->notice_too_late) == ISO_TRANSFER_PENDING)
+            group->transport->test(&transfer);
+    }
+}
+
 static void call_the_roll(iso_group *group) {
     tell_all(group, ISO_NOTICE_ALARM);
-    double deadline = iso_clock_seconds() + ANSWER_SECONDS;
-    while (!notices_exchanged(group) && iso_clock_seconds() < deadline)
+    double began = iso_clock_seconds();
+    while (iso_clock_seconds() - began < (notices_exchanged(group) ? LISTEN_AFTER_SECONDS : ANSWER_SECONDS))
         iso_sleep_seconds(1e-3);
     group->speaker = 0;
     while (group->peers[group->speaker].said != ISO_NOTICE_ALARM)
         group->speaker++;
+    if (group->too_late)
+        group->speaker = -1;
+    if (group->speaker == group->rank)
+        silence_the_missing(group);
+}
 
+static void blame(iso_group *group) {
     char names[700];
-    if (list_ranks(group, ISO_NOTICE_LEAVING, names, sizeof names))
+    if (group->too_late)
+        iso_error_set(&group->failure, ISO_ERROR_COMM, "the other processes gave up waiting for rank %d",
+                      group->rank);
+    else if (list_ranks(group, ISO_NOTICE_LEAVING, names, sizeof names))
         iso_error_set(&group->failure, ISO_ERROR_COMM,
                       "%s left the job early; check that all processes run the same command", names);
     else if (list_ranks(group, ISO_NOTICE_NONE, names, sizeof names))
@@ -213,6 +238,7 @@ static void poll_pending(iso_group *group) {
         }
         if (group->alarmed || now - began > group->timeout_seconds || now > leaver_deadline) {
             call_the_roll(group);
+            blame(group);
             break;
         }
         pause_after(group, now - last_progress);

@@ -98,6 +98,9 @@ static iso_status expand(const family *kinds, iso_node *node, iso_error *error) 
     if (kind < 0)
         return ISO_OK;
     iso_node *value = node->children[0];
+    if (iso_node_get(value, "name"))
+        return iso_node_fail(value, error, "%s has one name, '%s'; remove the key 'name'", kinds->key,
+                             value->key);
     node->count = 0;
     iso_status status = ISO_OK;
     if (value->kind == ISO_NODE_MAP)
@@ -105,7 +108,7 @@ static iso_status expand(const family *kinds, iso_node *node, iso_error *error) 
             status = iso_node_set(node, value->children[i]->key, iso_node_copy(value->children[i]), error);
     else if (value->kind != ISO_NODE_NULL)
         status = iso_node_set(node, kinds->tables[kind][1].name, iso_node_copy(value), error);
-    if (status == ISO_OK && !iso_node_get(node, "name"))
+    if (status == ISO_OK)
         status = iso_node_set(node, "name", iso_node_scalar("%s", kinds->names[kind]), error);
     iso_node_destroy(value);
     return status;

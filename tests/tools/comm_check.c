@@ -1,0 +1,304 @@
+/* Run under mpirun or alone. Checks the collectives, and compares sums with a serial recursion, bit for
+ * bit. Then it trains, and prints hashes that must not depend on the number of processes.
+ *
+ *     comm_check THREADS
+ *     comm_check THREADS FLOATS LEAVES STEPS    times steps that compute nothing */
+#include "comm/tally.h"
+#include "core/clock.h"
+#include "core/memory.h"
+#include "core/random.h"
+#include "optim/optimizer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum {
+    MAX_LEAVES = 70,
+    PATTERN = 61, /* a vector repeats after this many values, which keeps the reference quick */
+    PARAMETERS = 4 * ISO_CHUNK_FLOATS + 4001,
+    WEIGHTS = PARAMETERS + 300 /* the statistics cross a chunk's end */
+};
+
+static iso_group *group;
+static iso_pool *pool;
+static iso_error error;
+static int rank, ranks;
+
+static void expect_at(bool holds, const char *text, int line) {
+    if (holds)
+        return;
+    fprintf(stderr, "rank %d, line %d: %s (last error: %s)\n", rank, line, text, error.message);
+    _Exit(1);
+}
+
+#define expect(condition) expect_at(condition, #condition, __LINE__)
+
+static bool same_bits(const void *a, const void *b, size_t size) {
+    return memcmp(a, b, size) == 0;
+}
+
+/* Magnitudes spread over 2^16, so that any other order of additions rounds differently. */
+static float leaf_value(uint32_t step, int64_t leaf, int64_t index) {
+    iso_random random = {.seed = 7, .purpose = ISO_RANDOM_INIT, .epoch = step, .sample = (uint64_t)leaf};
+    uint32_t word = iso_random_word(&random, (uint64_t)index);
+    return ldexpf(iso_random_unit(word) - 0.5f, -(int)(word % 16));
+}
+
+static double leaf_record(int64_t leaf) {
+    return (double)leaf_value(0, leaf, 0) / 3;
+}
+
+static int64_t left_size(int64_t count) {
+    int64_t size = 1;
+    while (2 * size < count)
+        size *= 2;
+    return size;
+}
+
+static float serial_sum(uint32_t step, int64_t first, int64_t count, int64_t index) {
+    if (count == 1)
+        return leaf_value(step, first, index);
+    int64_t left = left_size(count);
+    return serial_sum(step, first, left, index) + serial_sum(step, first + left, count - left, index);
+}
+
+static double serial_records(int64_t first, int64_t count) {
+    if (count <= 1)
+        return count ? leaf_record(first) : 0;
+    int64_t left = left_size(count);
+    return serial_records(first, left) + serial_records(first + left, count - left);
+}
+
+typedef struct {
+    iso_sum *sum;
+    uint32_t step;
+    int64_t leaves;
+    int64_t fail_from; /* leaves from here on fail; 0: none does */
+    int64_t poison;    /* an index that is NaN in the last leaf; 0: none is */
+    bool bad_loss, untouched;
+    const float *weights; /* when set, they enter the gradient */
+    double record[2];     /* result */
+    uint32_t flags;
+} job;
+
+static void fill(const job *work, int64_t leaf, float *vector) {
+    int64_t count = iso_sum_options_of(work->sum)->count;
+    for (int64_t i = 0; i < count; i++)
+        vector[i] = i < PATTERN ? leaf_value(work->step, leaf, i) : vector[i - PATTERN];
+    for (int64_t i = 0; work->weights && i < count; i++)
+        vector[i] += 0.01f * work->weights[count - 1 - i];
+    if (work->poison && leaf == work->leaves - 1)
+        vector[work->poison] = NAN;
+}
+
+static void run_worker(void *context, int worker, iso_team *team) {
+    (void)worker;
+    (void)team;
+    const job *work = context;
+    int64_t leaf = 0;
+    for (float *vector = NULL; iso_sum_claim(work->sum, &leaf, &vector);) {
+        if (work->fail_from && leaf >= work->fail_from) {
+            iso_error failure;
+            iso_error_set(&failure, ISO_ERROR_DATA, "leaf %" PRId64, leaf);
+            iso_sum_fail(work->sum, leaf, &failure);
+            continue;
+        }
+        if (!work->untouched)
+            fill(work, leaf, vector);
+        double record[2] = {work->bad_loss && leaf == work->leaves - 1 ? INFINITY : leaf_record(leaf), 3};
+        iso_sum_put(work->sum, leaf, vector, record);
+    }
+}
+
+static iso_status run_sum(job *work) {
+    iso_sum_begin(work->sum, work->leaves);
+    iso_pool_run_teams(pool, iso_pool_threads(pool), run_worker, work);
+    return iso_sum_finish(work->sum, work->record, &work->flags, &error);
+}
+
+static iso_sum *create_sum(int64_t count, int64_t max_leaves) {
+    iso_sum *sum = NULL;
+    iso_sum_options options = {group, iso_device_host(), pool, count, 2, max_leaves, iso_pool_threads(pool)};
+    expect(iso_sum_create(&options, &sum, &error) == ISO_OK);
+    return sum;
+}
+
+static void check_collectives(void) {
+    int all[64], mine = 100 + rank;
+    expect(ranks <= 64 && iso_group_all_gather(group, &mine, sizeof mine, all, &error) == ISO_OK);
+    for (int root = 0; root < ranks; root++) {
+        int value = mine;
+        expect(iso_group_broadcast(group, root, &value, sizeof value, &error) == ISO_OK);
+        expect(value == 100 + root && all[root] == value);
+    }
+    expect(iso_group_agree(group, ISO_OK, &error) == ISO_OK);
+    iso_status status = rank < ranks / 2 ? ISO_OK : rank == ranks / 2 ? ISO_ERROR_IO : ISO_ERROR_DATA;
+    iso_error_set(&error, status, "%d", rank);
+    expect(iso_group_agree(group, status, &error) == ISO_ERROR_IO);
+    expect(strtol(error.message, NULL, 10) == ranks / 2);
+
+    expect(iso_group_check_equal(group, "recipe", "same", &error) == ISO_OK);
+    status = iso_group_check_equal(group, "recipe", rank == ranks - 1 ? "odd" : "usual", &error);
+    expect(ranks == 1 ? status == ISO_OK : status == ISO_ERROR_COMM);
+    expect(ranks == 1 || (strstr(error.message, "recipe") && strstr(error.message, "\"odd\"")));
+}
+
+static void check_tally(void) {
+    static const int64_t counts[] = {0, 1, 2, 5, 64, 1000, 4097};
+    iso_tally *tally = NULL;
+    expect(iso_tally_create(group, 1, 4097, &tally, &error) == ISO_OK);
+    for (size_t i = 0; i < ISO_COUNT(counts); i++) {
+        iso_range share = iso_tally_begin(tally, counts[i]);
+        for (int64_t leaf = share.end - 1; leaf >= share.first; leaf--)
+            iso_tally_put(tally, leaf, &(double){leaf_record(leaf)});
+        double total = -1, wanted = serial_records(0, counts[i]);
+        expect(iso_tally_finish(tally, &total, NULL, &error) == ISO_OK);
+        expect(same_bits(&total, &wanted, sizeof total));
+    }
+    iso_tally_destroy(tally);
+}
+
+static void check_sum(iso_sum *sum, int64_t leaves, float *vector) {
+    job work = {.sum = sum, .step = (uint32_t)leaves, .leaves = leaves, .flags = 1U << rank % 8};
+    expect(run_sum(&work) == ISO_OK);
+    expect(work.flags == (1U << ISO_MIN(ranks, 8)) - 1);
+    double record[2] = {serial_records(0, leaves), 3 * (double)leaves};
+    expect(same_bits(work.record, record, sizeof record));
+    iso_range owned = iso_sum_owned(sum, rank);
+    memcpy(vector + owned.first, iso_sum_total(sum), (size_t)(owned.end - owned.first) * sizeof(float));
+    expect(iso_sum_spread(sum, vector, &error) == ISO_OK);
+    float wanted[PATTERN];
+    for (int i = 0; i < PATTERN; i++)
+        wanted[i] = serial_sum(work.step, 0, leaves, i);
+    for (int64_t i = 0; i < iso_sum_options_of(sum)->count; i++)
+        expect(same_bits(&vector[i], &wanted[i % PATTERN], sizeof(float)));
+}
+
+static void check_sums(int64_t count, int64_t stride) {
+    iso_sum *sum = create_sum(count, MAX_LEAVES);
+    float *vector = iso_allocate((size_t)count, sizeof(float));
+    expect(vector != NULL);
+    for (int64_t leaves = 1; leaves <= MAX_LEAVES; leaves += stride * (1 + leaves / 20))
+        check_sum(sum, leaves, vector);
+    /* The error is that of the lowest leaf that fails, and the next sum is sound. */
+    expect(run_sum(&(job){.sum = sum, .leaves = 13, .fail_from = 9}) == ISO_ERROR_DATA);
+    expect(strcmp(error.message, "leaf 9") == 0);
+    check_sum(sum, 13, vector);
+    free(vector);
+    iso_sum_destroy(sum);
+}
+
+static iso_optimizer *create_optimizer(iso_sum *sum, const char *text, int64_t parameters) {
+    iso_stretch statistics[] = {{parameters, 200, 0.1}, {parameters + 200, 90, 0.5}};
+    iso_optimizer_options options = {
+        .sum = sum, .parameter_count = parameters, .statistics = statistics, .statistics_count = 2};
+    iso_node *node = NULL;
+    iso_optimizer *optimizer = NULL;
+    expect(iso_node_parse(text, strlen(text), "test", &node, &error) == ISO_OK);
+    expect(iso_optimizer_settings_read(node, &options.settings, &error) == ISO_OK);
+    expect(iso_optimizer_create(&options, &optimizer, &error) == ISO_OK);
+    iso_node_destroy(node);
+    return optimizer;
+}
+
+static iso_status run_step(iso_optimizer *optimizer, job work, float *weights) {
+    expect(run_sum(&work) == ISO_OK);
+    iso_update update = {.step = work.step, .rate = 0.05, .loss = work.record[0], .weight = work.record[1]};
+    return iso_optimizer_update(optimizer, &update, weights, &error);
+}
+
+/* A new optimizer that has the old one's state by way of the last rank. `*hash` takes that state in. */
+static iso_optimizer *resume(iso_optimizer *old, iso_sum *sum, const char *text, uint64_t *hash) {
+    static float state[PARAMETERS];
+    iso_optimizer *fresh = create_optimizer(sum, text, PARAMETERS);
+    for (int slot = 0; slot < iso_optimizer_slots(old); slot++) {
+        expect(iso_optimizer_gather(old, slot, ranks - 1, rank == ranks - 1 ? state : NULL, &error) ==
+               ISO_OK);
+        expect(iso_group_broadcast(group, ranks - 1, state, sizeof state, &error) == ISO_OK);
+        expect(iso_optimizer_restore(fresh, slot, state, &error) == ISO_OK);
+        *hash = XXH3_64bits_withSeed(state, sizeof state, *hash);
+    }
+    iso_optimizer_destroy(old);
+    return fresh;
+}
+
+/* Trains once straight through, and once with refused steps and a resume in the middle. */
+static void check_training(const char *text) {
+    static float weights[2][WEIGHTS];
+    uint64_t state_hash = 0;
+    iso_sum *sum = create_sum(WEIGHTS, 11);
+    for (int broken = 0; broken < 2; broken++) {
+        float *mine = weights[broken];
+        for (int i = 0; i < WEIGHTS; i++)
+            mine[i] = leaf_value(99, 0, i);
+        iso_optimizer *optimizer = create_optimizer(sum, text, PARAMETERS);
+        for (uint32_t step = 0; step < 6; step++) {
+            job work = {.sum = sum, .step = step, .leaves = step == 4 ? 2 : 11, .weights = mine};
+            for (int fault = 0; broken && step == 3 && fault < 3; fault++) {
+                job faulty = work;
+                faulty.bad_loss = fault == 0;
+                faulty.poison = (int64_t[]){0, PARAMETERS - 1, PARAMETERS + 250}[fault];
+                expect(run_step(optimizer, faulty, mine) == ISO_ERROR_NUMERIC);
+                expect(strstr(error.message, (const char *[]){"loss", "gradient", "statistic"}[fault]));
+            }
+            if (broken && step == 3)
+                optimizer = resume(optimizer, sum, text, &state_hash);
+            expect(run_step(optimizer, work, mine) == ISO_OK);
+        }
+        iso_optimizer_destroy(optimizer);
+    }
+    iso_sum_destroy(sum);
+    expect(same_bits(weights[0], weights[1], sizeof weights[0]));
+    char line[64];
+    snprintf(line, sizeof line, "weights %016" PRIx64 " state %016" PRIx64,
+             XXH3_64bits(weights[0], sizeof weights[0]), state_hash);
+    expect(iso_group_check_equal(group, "result", line, &error) == ISO_OK);
+    if (rank == 0)
+        puts(line);
+}
+
+static void time_steps(int64_t count, int64_t leaves, int64_t steps) {
+    iso_sum *sum = create_sum(count + 300, leaves);
+    iso_optimizer *optimizer = create_optimizer(sum, "{name: sgd, momentum: 0.9}", count);
+    float *weights = iso_allocate((size_t)count + 300, sizeof(float));
+    expect(weights != NULL);
+    double fastest = INFINITY, total = 0;
+    for (int64_t step = -3; step < steps; step++) {
+        double began = iso_clock_seconds();
+        expect(run_step(optimizer, (job){.sum = sum, .leaves = leaves, .untouched = true}, weights) ==
+               ISO_OK);
+        double seconds = iso_clock_seconds() - began;
+        fastest = fmin(fastest, seconds);
+        total += step >= 0 ? seconds : 0;
+    }
+    if (rank == 0)
+        printf("ms a step: mean %.3f, fastest %.3f\n", 1e3 * total / (double)steps, 1e3 * fastest);
+    free(weights);
+    iso_optimizer_destroy(optimizer);
+    iso_sum_destroy(sum);
+}
+
+int main(int argc, char **argv) {
+    expect(argc == 2 || argc == 5);
+    expect(iso_group_join(60, &group, &error) == ISO_OK);
+    expect(iso_pool_create((int)strtol(argv[1], NULL, 10), &pool, &error) == ISO_OK);
+    rank = iso_group_rank(group);
+    ranks = iso_group_size(group);
+    if (argc == 5) {
+        time_steps(strtol(argv[2], NULL, 10), strtol(argv[3], NULL, 10), strtol(argv[4], NULL, 10));
+    } else {
+        check_collectives();
+        check_tally();
+        check_sums(7 * ISO_CHUNK_FLOATS - 5, 1);
+        check_sums(3, 9); /* one process owns it all */
+        check_training("{name: sgd, momentum: 0.9, nesterov: true, weight_decay: 0.01, clip_norm: 0.5}");
+        check_training("adamw");
+    }
+    iso_pool_destroy(pool);
+    iso_group_destroy(group);
+    return 0;
+}

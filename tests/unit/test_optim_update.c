@@ -1,0 +1,164 @@
+/* Updates against PyTorch's documented formulas, worked in double. */
+#include "core/memory.h"
+#include "core/random.h"
+#include "optim/optimizer.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+enum {
+    PARAMETERS = ISO_CHUNK_FLOATS + 37,
+    STATISTICS = 10,
+    WEIGHTS = PARAMETERS + STATISTICS + 2, /* the last two belong to no stretch */
+    LEAVES = 3
+};
+
+#define BATCH_WEIGHT 6.0
+#define MOMENTUM 0.25
+
+static float noise(int step, int64_t leaf, int index) {
+    iso_random random = {
+        .seed = 3, .purpose = ISO_RANDOM_INIT, .epoch = (uint32_t)step, .sample = (uint64_t)leaf};
+    /* Away from zero, where Adam's first steps would magnify a rounding of the gradient. */
+    return (index % 2 ? -1.0f : 1.0f) * (0.5f + iso_random_unit(iso_random_word(&random, (uint64_t)index)));
+}
+
+typedef struct {
+    double weights[WEIGHTS], first[PARAMETERS], second[PARAMETERS];
+} reference;
+
+static void reference_parameter(const iso_optimizer_settings *s, reference *r, int i, double g, double rate,
+                                int step) {
+    if (s->kind == ISO_OPTIMIZER_ADAMW)
+        r->weights[i] -= rate * s->weight_decay * r->weights[i];
+    else
+        g += s->weight_decay * r->weights[i];
+    if (s->kind == ISO_OPTIMIZER_SGD) {
+        r->first[i] = step == 0 ? g : s->momentum * r->first[i] + g;
+        r->weights[i] -= rate * (s->nesterov ? g + s->momentum * r->first[i] : r->first[i]);
+        return;
+    }
+    r->first[i] = s->beta1 * r->first[i] + (1 - s->beta1) * g;
+    r->second[i] = s->beta2 * r->second[i] + (1 - s->beta2) * g * g;
+    double mean = r->first[i] / (1 - pow(s->beta1, step + 1));
+    double square = r->second[i] / (1 - pow(s->beta2, step + 1));
+    r->weights[i] -= rate * mean / (sqrt(square) + s->epsilon);
+}
+
+/* Returns the gradient's norm. */
+static double reference_step(const iso_optimizer_settings *settings, reference *r, double rate, int step) {
+    static double total[WEIGHTS];
+    double norm = 0;
+    for (int i = 0; i < WEIGHTS; i++) {
+        total[i] = (double)noise(step, 0, i) + noise(step, 1, i) + noise(step, 2, i);
+        norm = i < PARAMETERS ? hypot(norm, total[i] / BATCH_WEIGHT) : norm;
+    }
+    double clip = settings->clip_norm > 0 ? fmin(1, settings->clip_norm / (norm + 1e-6)) : 1;
+    for (int i = 0; i < PARAMETERS; i++)
+        reference_parameter(settings, r, i, clip * total[i] / BATCH_WEIGHT, rate, step);
+    for (int i = PARAMETERS; i < PARAMETERS + STATISTICS; i++)
+        r->weights[i] = (1 - MOMENTUM) * r->weights[i] + MOMENTUM * total[i] / LEAVES;
+    return norm;
+}
+
+static void sum_leaves(iso_sum *sum, int step) {
+    iso_sum_begin(sum, LEAVES);
+    int64_t leaf = 0;
+    for (float *vector = NULL; iso_sum_claim(sum, &leaf, &vector); iso_sum_put(sum, leaf, vector, NULL))
+        for (int i = 0; i < WEIGHTS; i++)
+            vector[i] = i < PARAMETERS + STATISTICS ? noise(step, leaf, i) : NAN;
+    assert_int_equal(iso_sum_finish(sum, NULL, NULL, NULL), ISO_OK);
+}
+
+static void check_ten_steps(iso_sum *sum, iso_optimizer_settings settings) {
+    static reference wanted;
+    static float weights[WEIGHTS];
+    memset(&wanted, 0, sizeof wanted);
+    for (int i = 0; i < WEIGHTS; i++)
+        wanted.weights[i] = weights[i] = noise(99, 0, i);
+    iso_stretch stretch = {PARAMETERS, STATISTICS, MOMENTUM};
+    iso_optimizer *optimizer = NULL;
+    iso_optimizer_options options = {settings, sum, PARAMETERS, &stretch, 1, NULL};
+    assert_int_equal(iso_optimizer_create(&options, &optimizer, NULL), ISO_OK);
+    for (int step = 0; step < 10; step++) {
+        iso_update update = {.step = step, .rate = 0.1 / (1 + step), .loss = 1, .weight = BATCH_WEIGHT};
+        sum_leaves(sum, step);
+        assert_int_equal(iso_optimizer_update(optimizer, &update, weights, NULL), ISO_OK);
+        assert_true(fabs(update.gradient_norm / reference_step(&settings, &wanted, update.rate, step) - 1) <
+                    1e-6);
+    }
+    for (int i = 0; i < WEIGHTS; i++)
+        if (!(fabs(weights[i] - wanted.weights[i]) < 2e-6))
+            fail_msg("weight %d is %.9g, not %.9g", i, weights[i], wanted.weights[i]);
+    iso_optimizer_destroy(optimizer);
+}
+
+static void ten_steps_match_the_formulas(void **state) {
+    (void)state;
+    static const iso_optimizer_settings cases[] = {
+        {.kind = ISO_OPTIMIZER_SGD},
+        {.kind = ISO_OPTIMIZER_SGD, .weight_decay = 0.1, .clip_norm = 1000},
+        {.kind = ISO_OPTIMIZER_SGD, .momentum = 0.9, .clip_norm = 5},
+        {.kind = ISO_OPTIMIZER_SGD, .momentum = 0.8, .nesterov = true, .weight_decay = 0.1},
+        {.kind = ISO_OPTIMIZER_ADAM, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8},
+        {.kind = ISO_OPTIMIZER_ADAM, .beta1 = 0.5, .beta2 = 0.9, .epsilon = 0.1, .weight_decay = 0.1},
+        {.kind = ISO_OPTIMIZER_ADAMW,
+         .beta1 = 0.9,
+         .beta2 = 0.99,
+         .epsilon = 0.1,
+         .weight_decay = 0.1,
+         .clip_norm = 5},
+    };
+    iso_sum_options options = {
+        .device = iso_device_host(), .count = WEIGHTS, .max_leaves = LEAVES, .workers = 1};
+    iso_sum *sum = NULL;
+    assert_int_equal(iso_group_alone(&options.group, NULL), ISO_OK);
+    assert_int_equal(iso_pool_create(2, &options.pool, NULL), ISO_OK);
+    assert_int_equal(iso_sum_create(&options, &sum, NULL), ISO_OK);
+    for (size_t i = 0; i < ISO_COUNT(cases); i++)
+        check_ten_steps(sum, cases[i]);
+    iso_sum_destroy(sum);
+    iso_pool_destroy(options.pool);
+    iso_group_destroy(options.group);
+}
+
+/* One call over all values takes the vector body, and a call for each takes the tail. */
+static void bodies_and_tails_round_alike(void **state) {
+    (void)state;
+    enum {
+        COUNT = 256
+    };
+    const iso_optimizer_kernels *kernels = iso_optimizer_host_kernels();
+    float gradient[COUNT], values[2][3][COUNT];
+    for (int way = 0; way < 2; way++) {
+        float *w = values[way][0], *m = values[way][1], *v = values[way][2];
+        for (int i = 0; i < COUNT; i++) {
+            gradient[i] = noise(0, 0, i);
+            w[i] = noise(1, 0, i);
+            m[i] = noise(2, 0, i);
+            v[i] = fabsf(noise(3, 0, i));
+        }
+        int count = way ? 1 : COUNT;
+        iso_sgd_step sgd = {0.3f, 0.7f, 0.11f, 0.9f, true};
+        iso_adam_step adam = {0.3f, 0.11f, 0.1f, 0.99f, 0.01f, 0.98f, 0.7f, 1.3f, 1e-3f};
+        for (int i = 0; i < COUNT; i += count) {
+            kernels->sgd(sgd, gradient + i, w + i, NULL, count);
+            kernels->sgd(sgd, gradient + i, w + i, m + i, count);
+            kernels->adam(adam, gradient + i, w + i, m + i, v + i, count);
+            kernels->blend(0.9f, 0.03f, gradient + i, v + i, count);
+        }
+    }
+    assert_memory_equal(values[0], values[1], sizeof values[0]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ten_steps_match_the_formulas),
+        cmocka_unit_test(bodies_and_tails_round_alike),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
