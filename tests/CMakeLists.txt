@@ -18,3 +18,7 @@ foreach(source ${programs})
     set_tests_properties(${name} PROPERTIES TIMEOUT 300)
   endif()
 endforeach()
+
+# The launcher belongs to the command, so the library lacks it.
+file(GLOB launcher CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/src/cli/launch*.c)
+target_sources(comm_launch PRIVATE ${launcher})
