@@ -62,7 +62,9 @@ def test_srun_without_pmi_is_refused_by_the_first_task_alone():
 
 @needs_mpi
 def test_a_task_that_mpi_calls_rank_0_of_1_is_refused():
-    result = mpirun(1, "env", "OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=4", LAUNCH, 1, "-", 60, "describe")
+    result = mpirun(
+        1, "env", "OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=4", LAUNCH, 1, "-", 60, "describe"
+    )
     assert result.returncode == 2
     assert "started 4 tasks" in result.stderr and "mpirun of the MPI" in result.stderr
 
