@@ -1,6 +1,6 @@
 /* Times each kernel of a recipe's network on noise, on one micro-batch at a time.
  * usage: kernel-bench RECIPE HEIGHT WIDTH CHANNELS SAMPLES [THREADS] [SECONDS]
- * Each figure is the median over the repeats, which a busy neighbour disturbs little. */
+ * Each figure is the lower quartile over the repeats, which a busy neighbour disturbs little. */
 #include "backend/program.h"
 #include "core/clock.h"
 #include "core/file.h"
@@ -70,15 +70,15 @@ static int compare(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static double median(double *values, int count) {
+static double quartile(double *values, int count) {
     qsort(values, (size_t)count, sizeof *values, compare);
-    return values[count / 2];
+    return values[count / 4];
 }
 
-static double median_increase(double *totals, int count) {
+static double quartile_of_steps(double *totals, int count) {
     for (int i = count - 1; i > 0; i--)
         totals[i] -= totals[i - 1];
-    return median(totals, count);
+    return quartile(totals, count);
 }
 
 static void print_table(const job *self, int repeats) {
@@ -90,14 +90,14 @@ static void print_table(const job *self, int repeats) {
         if (time.layer)
             snprintf(shape, sizeof shape, "%dx%dx%d", time.layer->output.height, time.layer->output.width,
                      time.layer->output.channels);
-        double forward = median_increase(seconds[i][0], repeats),
-               backward = median_increase(seconds[i][1], repeats);
+        double forward = quartile_of_steps(seconds[i][0], repeats),
+               backward = quartile_of_steps(seconds[i][1], repeats);
         printf("%-10s %-16s %-14s %12.3f %12.3f\n", time.kernel,
                time.layer ? iso_layer_name(time.layer->kind) : "", shape, 1e3 * forward, 1e3 * backward);
         total += forward + backward;
     }
     printf("%s: %.2f ms to load weights, %.2f ms a micro-batch, %.1f samples a second\n",
-           iso_program_numerics(self->program), 1e3 * median(pack_seconds, repeats), 1e3 * total,
+           iso_program_numerics(self->program), 1e3 * quartile(pack_seconds, repeats), 1e3 * total,
            self->work.samples / total);
 }
 

@@ -4,46 +4,63 @@
 #include <math.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). The counter is (block, epoch, sample). */
 enum {
+    ROUNDS = 10,
     BLOCK_WORDS = 4,
     GROUP_BLOCKS = 16,
     GROUP_WORDS = BLOCK_WORDS * GROUP_BLOCKS
 };
+static const uint32_t MULTIPLIERS[2] = {0xD2511F53u, 0xCD9E8D57u}, KEY_STEPS[2] = {0x9E3779B9u, 0xBB67AE85u};
 
-/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). The counter is (block, epoch, sample), and
- * the key is the seed moved by an odd multiple of (purpose, instance). */
-static inline __attribute__((always_inline)) void generate(const iso_random *random, uint32_t first_block,
-                                                           int blocks, uint32_t *restrict words) {
+/* The seed, moved by an odd multiple of (purpose, instance). */
+static uint64_t key_of(const iso_random *random) {
     uint64_t stream = (uint64_t)random->purpose << 24 | random->instance;
-    uint64_t key = random->seed + stream * UINT64_C(0x9E3779B97F4A7C15);
-    uint32_t epoch = random->epoch;
-    uint64_t sample = random->sample;
-#pragma omp simd
-    for (int block = 0; block < blocks; block++) {
-        uint32_t a = first_block + (uint32_t)block, b = epoch;
-        uint32_t c = (uint32_t)sample, d = (uint32_t)(sample >> 32);
-        uint32_t key_low = (uint32_t)key, key_high = (uint32_t)(key >> 32);
+    return random->seed + stream * UINT64_C(0x9E3779B97F4A7C15);
+}
+
+static void generate(const iso_random *random, uint32_t block, uint32_t words[BLOCK_WORDS]) {
+    uint32_t a = block, b = random->epoch, c = (uint32_t)random->sample, d = (uint32_t)(random->sample >> 32);
+    uint32_t key_low = (uint32_t)key_of(random), key_high = (uint32_t)(key_of(random) >> 32);
 #pragma GCC unroll 10
-        for (int round = 0; round < 10; round++) {
-            uint64_t first = (uint64_t)a * 0xD2511F53u, second = (uint64_t)c * 0xCD9E8D57u;
-            a = (uint32_t)(second >> 32) ^ b ^ key_low;
-            b = (uint32_t)second;
-            c = (uint32_t)(first >> 32) ^ d ^ key_high;
-            d = (uint32_t)first;
-            key_low += 0x9E3779B9u;
-            key_high += 0xBB67AE85u;
-        }
-        words[BLOCK_WORDS * block] = a;
-        words[BLOCK_WORDS * block + 1] = b;
-        words[BLOCK_WORDS * block + 2] = c;
-        words[BLOCK_WORDS * block + 3] = d;
+    for (int round = 0; round < ROUNDS; round++, key_low += KEY_STEPS[0], key_high += KEY_STEPS[1]) {
+        uint64_t first = (uint64_t)a * MULTIPLIERS[0], second = (uint64_t)c * MULTIPLIERS[1];
+        a = (uint32_t)(second >> 32) ^ b ^ key_low;
+        b = (uint32_t)second;
+        c = (uint32_t)(first >> 32) ^ d ^ key_high;
+        d = (uint32_t)first;
     }
+    memcpy(words, (uint32_t[]){a, b, c, d}, BLOCK_WORDS * sizeof *words);
 }
 
 #ifdef __x86_64__
+/* Four blocks at a time, a word in the low half of each 64-bit lane. The high halves hold rubbish. */
 __attribute__((target("avx2"))) static void generate_group_avx2(const iso_random *random,
                                                                 uint32_t first_block, uint32_t *words) {
-    generate(random, first_block, GROUP_BLOCKS, words);
+    uint64_t key = key_of(random);
+    for (int i = 0; i < GROUP_BLOCKS; i += 4) {
+        __m256i a = _mm256_set1_epi64x(first_block + (uint32_t)i) + (__m256i){0, 2, 1, 3};
+        __m256i b = _mm256_set1_epi32((int)random->epoch), c = _mm256_set1_epi32((int)random->sample);
+        __m256i d = _mm256_set1_epi32((int)(random->sample >> 32));
+        uint32_t key_low = (uint32_t)key, key_high = (uint32_t)(key >> 32);
+#pragma GCC unroll 10
+        for (int round = 0; round < ROUNDS; round++, key_low += KEY_STEPS[0], key_high += KEY_STEPS[1]) {
+            __m256i first = _mm256_mul_epu32(a, _mm256_set1_epi32((int)MULTIPLIERS[0]));
+            __m256i second = _mm256_mul_epu32(c, _mm256_set1_epi32((int)MULTIPLIERS[1]));
+            a = _mm256_srli_epi64(second, 32) ^ b ^ _mm256_set1_epi32((int)key_low);
+            b = second;
+            c = _mm256_srli_epi64(first, 32) ^ d ^ _mm256_set1_epi32((int)key_high);
+            d = first;
+        }
+        __m256i ab = _mm256_blend_epi32(a, _mm256_slli_epi64(b, 32), 0xAA);
+        __m256i cd = _mm256_blend_epi32(c, _mm256_slli_epi64(d, 32), 0xAA);
+        _mm256_storeu_si256((__m256i *)(words + BLOCK_WORDS * i), _mm256_unpacklo_epi64(ab, cd));
+        _mm256_storeu_si256((__m256i *)(words + BLOCK_WORDS * (i + 2)), _mm256_unpackhi_epi64(ab, cd));
+    }
 }
 #endif
 
@@ -54,21 +71,21 @@ static void generate_group(const iso_random *random, uint32_t first_block, uint3
         return;
     }
 #endif
-    generate(random, first_block, GROUP_BLOCKS, words);
+    for (uint32_t i = 0; i < GROUP_BLOCKS; i++)
+        generate(random, first_block + i, words + BLOCK_WORDS * i);
 }
 
 void iso_random_fill(const iso_random *random, uint64_t position, uint32_t *words, size_t count) {
     while (count > 0) {
-        uint32_t made[GROUP_WORDS];
-        uint32_t block = (uint32_t)(position / BLOCK_WORDS);
-        size_t skip = position % BLOCK_WORDS;
-        size_t made_count = count > GROUP_WORDS / 4 ? GROUP_WORDS : BLOCK_WORDS;
-        if (made_count == GROUP_WORDS)
-            generate_group(random, block, made);
-        else
-            generate(random, block, 1, made);
-        size_t taken = ISO_MIN(count, made_count - skip);
-        memcpy(words, made + skip, taken * sizeof *words);
+        uint32_t block = (uint32_t)(position / BLOCK_WORDS), made[BLOCK_WORDS];
+        size_t skip = position % BLOCK_WORDS, taken = GROUP_WORDS;
+        if (skip == 0 && count >= GROUP_WORDS) {
+            generate_group(random, block, words);
+        } else {
+            generate(random, block, made);
+            taken = ISO_MIN(count, BLOCK_WORDS - skip);
+            memcpy(words, made + skip, taken * sizeof *words);
+        }
         words += taken;
         position += taken;
         count -= taken;
@@ -77,7 +94,7 @@ void iso_random_fill(const iso_random *random, uint64_t position, uint32_t *word
 
 uint32_t iso_random_word(const iso_random *random, uint64_t position) {
     uint32_t words[BLOCK_WORDS];
-    generate(random, (uint32_t)(position / BLOCK_WORDS), 1, words);
+    generate(random, (uint32_t)(position / BLOCK_WORDS), words);
     return words[position % BLOCK_WORDS];
 }
 

@@ -56,7 +56,7 @@ typedef struct {
 } gemm_ahead;
 
 enum {
-    GEMM_AHEAD_MAX = 4
+    GEMM_AHEAD_MAX = 5
 };
 
 /* C[rows, columns] = A[rows, depth] B[depth, columns]; `columns` is whole vectors. */

@@ -68,6 +68,20 @@ enum {
     SWEEP = 8
 };
 
+/* The sweeps hide the order of access from the processor's own prefetcher. */
+ISO_INLINE void fetch_window(const iso_cpu_map *map, int channel, ptrdiff_t corner, window how,
+                             bool backward) {
+    if (channel % LINE_FLOATS != 0)
+        return;
+    for (int y = 0; y < how.down; y++)
+        for (int x = 0; x < how.across; x++) {
+            ptrdiff_t at = corner + y * how.row_step + x * how.column_step + channel;
+            __builtin_prefetch(map->value + at);
+            if (backward)
+                __builtin_prefetch(map->gradient + at, 1);
+        }
+}
+
 ISO_INLINE void pool_row(const iso_cpu_call *call, int64_t row, int down, int across, bool largest,
                          bool backward) {
     const iso_cpu_map *in = call->input, *out = call->output, *written = backward ? in : out;
@@ -76,12 +90,15 @@ ISO_INLINE void pool_row(const iso_cpu_call *call, int64_t row, int down, int ac
         (row / out->shape.height * in->shape.height + row % out->shape.height * down) * how.row_step;
     float *sums = map_begin_part(written, row);
     int width = out->shape.width;
+    /* The same place in the next row of windows. */
+    ptrdiff_t ahead = row + 1 < map_row_count(out, call->work->samples) ? down * how.row_step : 0;
     for (int first = 0; first < width; first += SWEEP)
         for (int channel = 0; channel < in->stride; channel += LANES) {
             map_lanes input = map_open(in, channel, true), output = map_open(out, channel, true);
             for (int x = first; x < ISO_MIN(first + SWEEP, width); x++) {
                 ptrdiff_t corner = top + x * across * how.column_step,
                           at = (row * width + x) * how.column_step;
+                fetch_window(in, channel, corner + ahead, how, backward);
                 if (backward)
                     unpool_window(&input, corner, how, vec_load(output.value + at),
                                   map_read_gradient(&output, at));

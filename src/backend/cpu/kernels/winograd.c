@@ -10,8 +10,7 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/winograd_tile.h"
 #include "core/memory.h"
-
-#include <stdlib.h>
+#include "core/share.h"
 
 /* The tiles of one task, and of one part of the sums. */
 enum {
@@ -58,17 +57,21 @@ static int64_t tile_count(const iso_cpu_op *op, int samples) {
            iso_divide_up(op->input->shape.width, TILE);
 }
 
+/* Up to this many channels, in and out together, a block's maps can wait in the second-level cache. */
+enum {
+    CACHED_CHANNELS = 128
+};
+
+static int channel_count(const iso_cpu_op *op) {
+    return op->input->stride + op->output->stride;
+}
+
+/* The more channels, the more tiles it takes to pay for reading the filters. */
 static int block_tiles(const iso_cpu_op *op, int samples, int threads) {
-    int channels = op->input->stride + op->output->stride;
-    static int knob[3];
-    if (!knob[0]) {
-        const char *e = getenv("TB") ? getenv("TB") : "24,48,64";
-        for (int i = 0; i < 3; i++, e++)
-            knob[i] = (int)strtol(e, (char **)&e, 10);
-    }
-    int64_t wanted = (int64_t)threads * knob[channels <= 64 ? 0 : channels <= 128 ? 1 : 2];
-    int64_t tiles = tile_count(op, samples);
-    return (int)ISO_MIN(wanted, iso_round_up(tiles, GROUP));
+    int64_t each = channel_count(op) <= CACHED_CHANNELS / 2 ? 24
+                   : channel_count(op) <= CACHED_CHANNELS   ? 36
+                                                            : 96;
+    return (int)ISO_MIN(each * threads, iso_round_up(tile_count(op, samples), GROUP));
 }
 
 static int accepts(const iso_cpu_op *op, int layers_left) {
@@ -171,8 +174,9 @@ typedef struct {
     bool backward;
     int64_t first;
     int count;
-    stack inputs, outputs; /* with the channels of call->input and of call->output */
-    stack filter_gradient; /* dR transposed: [input channels, output stride] */
+    iso_range pixels, next_pixels; /* to fetch ahead: roughly those of this block and the next */
+    stack inputs, outputs;         /* with the channels of call->input and of call->output */
+    stack filter_gradient;         /* dR transposed: [input channels, output stride] */
 } block;
 
 static winograd_tiles group_of(const block *self, stack in, int64_t group) {
@@ -206,10 +210,19 @@ static gemm_ahead whole_position(stack in, int64_t position) {
     return position < POSITIONS ? (gemm_ahead){at_position(in, position), in.position_step} : (gemm_ahead){0};
 }
 
+/* A 36th of some pixels of a map's value or gradient. */
+static gemm_ahead share_of(const iso_cpu_map *map, const float *memory, iso_range pixels, int64_t position) {
+    if (!memory)
+        return (gemm_ahead){0};
+    int64_t count = (pixels.end - pixels.first) * map->stride / POSITIONS;
+    return (gemm_ahead){memory + pixels.first * map->stride + position * count, count};
+}
+
 static void multiply_forward(void *context, int64_t position, int thread) {
     (void)thread;
     const block *self = context;
-    int depth = self->call->input->shape.channels, columns = self->call->output->stride;
+    const iso_cpu_map *input = self->call->input, *output = self->call->output;
+    int depth = input->shape.channels, columns = output->stride;
     stack filter = packed_filter(self->call->op, false);
     iso_gemm(&(gemm_product){
         .rows = self->count,
@@ -220,7 +233,9 @@ static void multiply_forward(void *context, int64_t position, int thread) {
         .a_depth_step = 1,
         .b = gemm_packed(at_position(filter, position), depth, columns),
         .c = gemm_plain(at_position(self->outputs, position), self->outputs.tile_step),
-        .ahead = {whole_position(filter, position + 1), whole_position(self->inputs, position + 1),
+        .ahead = {share_of(input, input->value, self->next_pixels, position),
+                  share_of(output, output->value, self->pixels, position),
+                  whole_position(filter, position + 1), whole_position(self->inputs, position + 1),
                   whole_position(self->outputs, position + 1)},
     });
 }
@@ -242,7 +257,9 @@ static void multiply_backward(void *context, int64_t position, int thread) {
         .b = gemm_plain(outputs, self->outputs.tile_step),
         .c = gemm_packed(at_position(self->filter_gradient, position), input->shape.channels, output->stride),
         .accumulate = self->first > 0,
-        .ahead = {whole_position(filter, position), whole_position(self->inputs, position + 1)},
+        .ahead = {share_of(output, output->value, self->next_pixels, position),
+                  share_of(output, output->gradient, self->next_pixels, position),
+                  whole_position(filter, position), whole_position(self->inputs, position + 1)},
     });
     if (!input->needs_gradient)
         return;
@@ -255,7 +272,9 @@ static void multiply_backward(void *context, int64_t position, int thread) {
         .a_depth_step = 1,
         .b = gemm_packed(at_position(filter, position), output->shape.channels, input->stride),
         .c = gemm_plain(inputs, self->inputs.tile_step),
-        .ahead = {whole_position(self->outputs, position + 1),
+        .ahead = {share_of(input, input->value, self->next_pixels, position),
+                  share_of(input, input->gradient, self->pixels, position),
+                  whole_position(self->outputs, position + 1),
                   whole_position(self->filter_gradient, position + 1)},
     });
 }
@@ -280,6 +299,15 @@ static void write_weight_gradient(void *context, int64_t panel, int thread) {
         }
 }
 
+/* Where the tiles before `tile` end, if they were whole rows of pixels. */
+static int64_t pixels_before(const iso_cpu_call *call, int64_t tile, int extra_rows) {
+    iso_shape shape = call->input->shape;
+    int64_t across = iso_divide_up(shape.width, TILE), down = iso_divide_up(shape.height, TILE);
+    int64_t line = iso_divide_up(tile, across);
+    int64_t row = line / down * shape.height + line % down * TILE + (line % down ? extra_rows : 0);
+    return ISO_MIN(row, map_row_count(call->input, call->work->samples)) * shape.width;
+}
+
 static int64_t run_blocks(iso_cpu_call *call, bool backward) {
     const iso_cpu_map *input = call->input, *output = call->output;
     int64_t tiles = tile_count(call->op, call->work->samples);
@@ -293,6 +321,12 @@ static int64_t run_blocks(iso_cpu_call *call, bool backward) {
         /* Even blocks, so that the last one does not fetch the filters for a few tiles. */
         int64_t left = tiles - self.first, even = iso_divide_up(left, iso_divide_up(left, most));
         self.count = (int)ISO_MIN(iso_round_up(even, GROUP), left);
+        int64_t end = self.first + self.count;
+        if (channel_count(call->op) <= CACHED_CHANNELS) {
+            self.pixels = (iso_range){pixels_before(call, self.first, 0), pixels_before(call, end, 0)};
+            self.next_pixels =
+                (iso_range){pixels_before(call, end, 1), pixels_before(call, end + self.count, 1)};
+        }
         int64_t groups = iso_divide_up(self.count, GROUP);
         iso_team_run(call->team, groups, load_group, &self);
         iso_team_run(call->team, POSITIONS, backward ? multiply_backward : multiply_forward, &self);
