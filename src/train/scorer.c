@@ -43,8 +43,7 @@ static iso_status find_pixel_scale(iso_scorer *scorer, iso_error *error) {
     iso_node *description = iso_data_describe(scorer->options.data);
     if (!description)
         return iso_fail_memory(error);
-    const iso_node *list = iso_node_get(description, "eval_transforms");
-    list = list ? list : iso_node_get(description, "transforms");
+    const iso_node *list = iso_node_get(description, "transforms");
     for (int channel = 0; channel < scorer->info->target.channels; channel++) {
         double scale = 1;
         for (size_t i = 0; list && i < list->count; i++) {

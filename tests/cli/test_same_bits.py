@@ -1,0 +1,108 @@
+"""A recipe gives the same model file, losses and scores on any number of workers."""
+
+import numpy as np
+import pytest
+from support import train, write_recipe
+
+OPTIMIZERS = {
+    "sgd": {"learning_rate": 0.05, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4},
+    "adam": {"learning_rate": 0.003, "clip_norm": 1.0},
+}
+
+# A step has 7 micro-batches, and an epoch's last has 3.
+WORKERS = [
+    "--threads 2",
+    "--threads 3 --loader-threads 0",
+    "--threads 9",
+    "-n 2",
+    "-n 3 --threads 2",
+    "-n 4",
+    "-n 7",
+]
+
+
+def outcome(run):
+    scores = {key: run.summary[key] for key in ("fingerprint", "validation", "test", "steps", "samples")}
+    return scores, [line["loss"] for line in run.steps], run.validations
+
+
+@pytest.fixture(scope="module", params=OPTIMIZERS)
+def reference(request, pets, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    recipe = write_recipe(
+        folder / "recipe.yaml",
+        data={
+            "train": pets / "train",
+            "validation": pets / "validation",
+            "test": pets / "test",
+            "transforms": [
+                "random_flip",
+                {"random_translate": 2},
+                {"normalize": {"mean": 0.45, "std": 0.25}},
+            ],
+        },
+        model=[
+            {"repeat": {"times": 2, "layers": [{"conv": {"filters": 16, "size": 3}}, "batch_norm", "relu"]}},
+            {"max_pool": 2},
+            {"dropout": 0.25},
+            "flatten",
+            {"dense": 24},
+            "relu",
+            {"dense": "classes"},
+        ],
+        loss={"name": "cross_entropy", "label_smoothing": 0.1, "class_weights": "balanced"},
+        optimizer={"name": request.param, **OPTIMIZERS[request.param]},
+        schedule={"name": "cosine", "warmup_epochs": 1},
+        train={"epochs": 18, "batch": 14, "micro_batch": 2, "validate_every": 25},
+    )
+    return recipe, train(recipe, folder / "run")
+
+
+def test_the_reference_is_a_real_run(reference):
+    _, run = reference
+    assert run.summary["steps"] >= 100
+    assert {line["samples"] for line in run.steps} == {14, 5}
+    losses = [line["loss"] for line in run.steps]
+    assert np.mean(losses[-12:]) < 0.7 * np.mean(losses[:12])
+    assert run.summary["test"]["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_workers_change_no_bit(reference, workers, tmp_path):
+    recipe, expected = reference
+    run = train(recipe, tmp_path / "run", *workers.split())
+    assert run.model == expected.model
+    assert outcome(run) == outcome(expected)
+
+
+def test_an_image_target_and_idle_processes(pets, tmp_path):
+    recipe = write_recipe(
+        tmp_path / "denoise.yaml",
+        data={
+            "train": pets / "train",
+            "validation": 0.2,
+            "target": "input",
+            "transforms": ["random_rot90", {"salt_and_pepper": 0.1}],
+        },
+        model=[
+            {"conv": {"filters": 8, "size": 3}},
+            "batch_norm",
+            "relu",
+            {"max_pool": 2},
+            {"dropout": 0.5},
+            {"transposed_conv": {"filters": 3, "size": 2, "stride": 2}},
+            {"clipped_relu": 1.0},
+        ],
+        train={"epochs": 2, "batch": 8, "micro_batch": 4, "keep": "best"},
+    )
+    expected = train(recipe, tmp_path / "one")
+    run = train(recipe, tmp_path / "many", "-n", 3, "--threads", 2)
+    assert run.model == expected.model
+    assert outcome(run) == outcome(expected)
+    assert run.stderr.count("1 of the 3 processes will be idle") == 1
+    assert "warning" not in expected.stderr
+
+
+def test_another_seed_gives_another_model(recipe, tmp_path):
+    runs = [train(recipe, tmp_path / str(seed), settings=[f"seed={seed}"]) for seed in (1, 2)]
+    assert runs[0].summary["fingerprint"] != runs[1].summary["fingerprint"]

@@ -1,0 +1,199 @@
+"""Whole training steps against PyTorch, from the same initial weights and the same files."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import read_images, train, write_recipe
+from torch import nn
+
+BATCH, MICRO_BATCH, EPOCHS, STEPS_PER_EPOCH = 16, 4, 2, 5
+
+CLASSIFIER = [
+    {"conv": {"filters": 16, "size": 3}},
+    "batch_norm",
+    "relu",
+    {"max_pool": 2},
+    {"conv": {"filters": 16, "size": 3}},
+    {"leaky_relu": 0.1},
+    {"avg_pool": 2},
+    "flatten",
+    {"dense": "classes"},
+]
+
+
+def classifier():
+    return nn.Sequential(
+        nn.Conv2d(3, 16, 3, padding=1, bias=False),
+        nn.BatchNorm2d(16),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(16, 16, 3, padding=1),
+        nn.LeakyReLU(0.1),
+        nn.AvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(144, 3),
+    )
+
+
+AUTOENCODER = [
+    {"conv": {"filters": 8, "size": 3}},
+    "batch_norm",
+    "relu",
+    {"max_pool": 2},
+    {"transposed_conv": {"filters": 3, "size": 2, "stride": 2}},
+    "sigmoid",
+]
+
+
+def autoencoder():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.ConvTranspose2d(8, 3, 2, stride=2),
+        nn.Sigmoid(),
+    )
+
+
+def load(network, run):
+    network.load_state_dict(load_file(run.model_path))
+    return network.double()
+
+
+def tensors(folder, labelled):
+    images, labels = read_images(folder)
+    images = torch.from_numpy(images).double()
+    return images, torch.from_numpy(labels) if labelled else images
+
+
+def forward_in_micro_batches(network, images):
+    """Batch norm sees one micro-batch at a time, and its running statistics move once, by their mean."""
+    norm = network[1]
+    before = norm.running_mean, norm.running_var
+    outputs, means, variances = [], [], []
+    for part in images.split(MICRO_BATCH):
+        norm.running_mean, norm.running_var = (value.clone() for value in before)
+        outputs.append(network(part))
+        means.append(norm.running_mean)
+        variances.append(norm.running_var)
+    norm.running_mean, norm.running_var = torch.stack(means).mean(0), torch.stack(variances).mean(0)
+    return torch.cat(outputs)
+
+
+def make_optimizer(network, name, learning_rate, clip_norm=None, **options):
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[name]
+    return kind(network.parameters(), lr=learning_rate, **options)
+
+
+def make_scheduler(optimizer, name, warmup_epochs=0, milestones=(), factor=0.1):
+    schedulers = torch.optim.lr_scheduler
+    if name != "cosine":
+        return schedulers.MultiStepLR(optimizer, [epoch * STEPS_PER_EPOCH for epoch in milestones], factor)
+    warmup, steps = warmup_epochs * STEPS_PER_EPOCH, EPOCHS * STEPS_PER_EPOCH
+    if not warmup:
+        return schedulers.CosineAnnealingLR(optimizer, steps)
+    return schedulers.LambdaLR(
+        optimizer,
+        lambda step: (
+            (step + 1) / warmup
+            if step < warmup
+            else (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        ),
+    )
+
+
+def compare(pets, folder, layers, network, criterion, loss, optimizer, schedule):
+    labelled = layers is CLASSIFIER
+    recipe = write_recipe(
+        folder / "recipe.yaml",
+        data={
+            "train": pets / "train",
+            "validation": pets / "test",
+            "shuffle": "off",
+            "target": "label" if labelled else "input",
+        },
+        model=layers,
+        loss=loss,
+        optimizer=optimizer,
+        schedule=schedule,
+        train={"epochs": EPOCHS, "batch": BATCH, "micro_batch": MICRO_BATCH},
+    )
+    first = train(recipe, folder / "first", settings=["train.max_steps=0"])
+    run = train(recipe, folder / "run", "--threads", 2)
+
+    network = load(network, first)
+    stepper = make_optimizer(network, **optimizer)
+    scheduler = make_scheduler(stepper, **schedule)
+    images, targets = tensors(pets / "train", labelled)
+    losses, rates, norms = [], [], []
+    for _ in range(EPOCHS):
+        for batch, target in zip(images.split(BATCH), targets.split(BATCH), strict=True):
+            stepper.zero_grad()
+            value = criterion(forward_in_micro_batches(network, batch), target)
+            value.backward()
+            norms.append(nn.utils.clip_grad_norm_(network.parameters(), optimizer.get("clip_norm", math.inf)))
+            stepper.step()
+            losses.append(value.item())
+            rates.append(scheduler.get_last_lr()[0])
+            scheduler.step()
+
+    assert max(norms) > optimizer.get("clip_norm", 0)
+    assert [line["learning_rate"] for line in run.steps] == pytest.approx(rates, rel=1e-7)
+    assert [line["loss"] for line in run.steps] == pytest.approx(losses, rel=1e-4)
+    for name, expected in network.state_dict().items():
+        if expected.is_floating_point():
+            moved = np.linalg.norm(expected.numpy() - first.tensors[name])
+            assert np.linalg.norm(expected.numpy() - run.tensors[name]) < 1e-3 * moved, name
+
+    images, targets = tensors(pets / "test", labelled)
+    with torch.no_grad():
+        outputs = load(network, run).eval()(images)
+    validation = run.summary["validation"]
+    assert validation["loss"] == pytest.approx(criterion(outputs, targets).item(), rel=1e-5)
+    if labelled:
+        assert validation["accuracy"] == pytest.approx((outputs.argmax(1) == targets).double().mean().item())
+
+
+SGD = {"name": "sgd", "learning_rate": 0.02}
+ADAM = {"name": "adam", "learning_rate": 0.002}
+CONSTANT = {"name": "constant"}
+
+CASES = {
+    "sgd": (SGD, CONSTANT),
+    "momentum": (
+        {**SGD, "momentum": 0.9, "weight_decay": 0.05},
+        {"name": "step", "milestones": [1], "factor": 0.3},
+    ),
+    "nesterov": ({**SGD, "momentum": 0.8, "nesterov": True}, {"name": "cosine", "warmup_epochs": 1}),
+    "clipped": ({**SGD, "momentum": 0.9, "clip_norm": 0.5}, CONSTANT),
+    "adam": (ADAM, CONSTANT),
+    "adam-decay": ({**ADAM, "weight_decay": 0.1, "clip_norm": 0.5}, {"name": "cosine"}),
+    "adamw": ({**ADAM, "name": "adamw"}, CONSTANT),
+    "adamw-decay": ({**ADAM, "name": "adamw", "weight_decay": 0.5}, {"name": "cosine"}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_ten_steps_of_each_optimizer(pets, tmp_path, case):
+    compare(pets, tmp_path, CLASSIFIER, classifier(), nn.CrossEntropyLoss(), "cross_entropy", *CASES[case])
+
+
+@pytest.mark.parametrize(
+    ("written", "weights"),
+    [("balanced", [75 / 120, 75 / 75, 75 / 30]), ({"cat": 4, "ant": 0.5}, [0.5, 1, 4])],
+)
+def test_class_weights_and_label_smoothing(pets, tmp_path, written, weights):
+    criterion = nn.CrossEntropyLoss(torch.tensor(weights, dtype=torch.float64), label_smoothing=0.1)
+    loss = {"class_weights": written, "label_smoothing": 0.1}
+    compare(pets, tmp_path, CLASSIFIER, classifier(), criterion, loss, SGD, CONSTANT)
+
+
+@pytest.mark.parametrize(("loss", "criterion"), [("mse", nn.MSELoss()), ("l1", nn.L1Loss())])
+def test_an_image_target(pets, tmp_path, loss, criterion):
+    compare(
+        pets, tmp_path, AUTOENCODER, autoencoder(), criterion, loss, {**SGD, "learning_rate": 0.5}, CONSTANT
+    )
