@@ -47,7 +47,7 @@ static const char *slip_hint(const iso_option *option, const iso_node *node) {
 
 static iso_status refuse(const reading *r, const iso_node *node, const char *expected) {
     const char *name = r->option->name;
-    if (node->kind == ISO_NODE_SCALAR)
+    if (node->text)
         return iso_node_fail(node, r->error, "%s: '%s' must be %s, not '%.100s'%s", r->owner, name, expected,
                              node->text, slip_hint(r->option, node));
     if (node->kind == ISO_NODE_LIST)

@@ -69,6 +69,20 @@ static void sum_errors(const float *output, const float *target, int64_t size, d
     }
 }
 
+static void mse_gradient(const float *output, const float *target, int64_t size, float *gradient) {
+    const float scale = (float)(2 / (double)size);
+#pragma omp simd
+    for (int64_t i = 0; i < size; i++)
+        gradient[i] = (output[i] - target[i]) * scale;
+}
+
+static void l1_gradient(const float *output, const float *target, int64_t size, float *gradient) {
+    const float scale = (float)(1 / (double)size);
+#pragma omp simd
+    for (int64_t i = 0; i < size; i++)
+        gradient[i] = (float)((output[i] > target[i]) - (output[i] < target[i])) * scale;
+}
+
 static void regression(bool mse, const float *output, int64_t size, const float *target, float *gradient,
                        iso_score *score) {
     double squared = 0, absolute = 0;
@@ -76,16 +90,8 @@ static void regression(bool mse, const float *output, int64_t size, const float 
     score->loss += (mse ? squared : absolute) / (double)size;
     score->weight += 1;
     score->psnr += iso_psnr(squared / (double)size);
-    const float share = (float)(1 / (double)size);
-    if (gradient && mse) {
-#pragma omp simd
-        for (int64_t i = 0; i < size; i++)
-            gradient[i] = (output[i] - target[i]) * (2 * share);
-    } else if (gradient) {
-#pragma omp simd
-        for (int64_t i = 0; i < size; i++)
-            gradient[i] = (float)((output[i] > target[i]) - (output[i] < target[i])) * share;
-    }
+    if (gradient)
+        (mse ? mse_gradient : l1_gradient)(output, target, size, gradient);
 }
 
 void iso_loss_sample(const iso_loss *loss, const float *output, int64_t size, int32_t label,
