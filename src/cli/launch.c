@@ -171,9 +171,13 @@ static iso_status explain(launch *job, iso_error *error) {
 static iso_status conclude(launch *job, int *exit_status, iso_error *error) {
     *exit_status = job->relay.exit_status;
     bool all_reported = job->relay.exited >= job->processes;
-    if (*exit_status != 0 || (all_reported && (job->wait_status == 0 || job->first_signal)))
+    bool finished = all_reported && (job->wait_status == 0 || job->first_signal);
+    if (*exit_status != 0 || (finished && !job->relay.output_errno))
         return ISO_OK;
     *exit_status = 1;
+    if (finished)
+        return iso_fail(error, ISO_ERROR_IO, "cannot write to standard output: %s",
+                        strerror(job->relay.output_errno));
     if (job->relay.line_open)
         fputc('\n', stderr);
     if (!job->first_signal)

@@ -149,6 +149,11 @@ static void add_open_mpi_options(iso_launch_command *command, dialect version, b
     add(&command->arguments, "--bind-to");
     add(&command->arguments, "none");
     add(&command->arguments, "--oversubscribe");
+    /* Version 5 would hold output back until a line ends, and a progress bar has no line end. */
+    if (version == OPEN_MPI_5) {
+        add(&command->arguments, "--output");
+        add(&command->arguments, ":raw");
+    }
     /* Other hosts get only the variables that are named. */
     for (size_t i = 0; i < command->environment.count; i++) {
         const char *entry = command->environment.items[i];

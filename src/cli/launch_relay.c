@@ -18,17 +18,17 @@ enum {
     EXIT_STOPPED = 75
 };
 
-/* Output that nobody reads is dropped, and the job goes on. */
-static void write_all(int descriptor, const char *bytes, size_t size) {
+static bool write_all(int descriptor, const char *bytes, size_t size) {
     while (size > 0) {
         ssize_t written = write(descriptor, bytes, size);
         if (written < 0 && errno == EAGAIN)
             poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1, -1);
         else if (written < 0 && errno != EINTR)
-            return;
+            return false;
         bytes += ISO_MAX(written, 0);
         size -= (size_t)ISO_MAX(written, 0);
     }
+    return true;
 }
 
 static bool is_mark(char byte) {
@@ -131,7 +131,8 @@ void iso_relay_pump(iso_relay *relay, iso_relay_stream *stream) {
     for (ssize_t i = 0; i < size; i++)
         if (sort_byte(relay, stream, bytes[i]))
             bytes[kept++] = bytes[i];
-    write_all(stream->to, bytes, kept);
+    if (!write_all(stream->to, bytes, kept) && stream->to == STDOUT_FILENO)
+        relay->output_errno = errno;
     if (kept > 0 && stream->to == STDERR_FILENO)
         relay->line_open = bytes[kept - 1] != '\n';
 }

@@ -20,6 +20,7 @@ enum {
 typedef struct {
     int started, exited; /* processes */
     int exit_status;     /* the first that is not 0, and a failure before a stop */
+    int output_errno;    /* why standard output was lost; the job goes on without it */
     bool show_noise;
     bool line_open; /* standard error does not end in a line break */
     char noise[8192];

@@ -2,6 +2,7 @@
  * peer, and MPI offers no deadline for either. */
 #include "comm/transport.h"
 
+#include "comm/leaks.h"
 #include "core/clock.h"
 #include "core/memory.h"
 
@@ -19,6 +20,18 @@
 
 #define MODULE_NAME "isotrain-mpi.so"
 #define CLOSE_SECONDS 10.0
+
+#ifdef ISO_CHECKS_LEAKS
+/* Here and not in the module, because the sanitizer looks for them when the program starts. */
+ISO_API const char *__lsan_default_suppressions(void) {
+    return "leak:libpmix\nleak:libopen-pal\nleak:libopen-rte\nleak:libevent\n";
+}
+
+ISO_API const char *__lsan_default_options(void);
+ISO_API const char *__lsan_default_options(void) {
+    return "print_suppressions=0";
+}
+#endif
 
 typedef enum {
     UNUSED,
@@ -88,7 +101,12 @@ static iso_status load_module(iso_error *error) {
 }
 
 static void *keep(void *unused) {
-    if (!keeper.transport->open(&keeper.rank, &keeper.size)) {
+    /* MPICH takes USR1 for itself, and it then no longer ends a process that has no handler. */
+    struct sigaction usr1;
+    sigaction(SIGUSR1, NULL, &usr1);
+    bool opened = keeper.transport->open(&keeper.rank, &keeper.size);
+    sigaction(SIGUSR1, &usr1, NULL);
+    if (!opened) {
         keeper.phase = FAILED;
         return unused;
     }

@@ -12,6 +12,7 @@ CHECK = BUILD / "tests" / "comm_check"
 LAUNCH = BUILD / "tests" / "comm_launch"
 MODULE = os.environ.get("ISOTRAIN_MPI_MODULE", str(BUILD / "isotrain-mpi.so"))
 MPIRUN = shutil.which(os.environ.get("ISOTRAIN_MPIRUN", "mpirun"))
+NO_NETWORK = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^tcp,openib,ofi,uct"}
 
 needs_mpi = pytest.mark.skipif(not (MPIRUN and Path(MODULE).exists()), reason="MPI is not installed")
 
@@ -37,8 +38,7 @@ def mpirun(processes, *command, bind="none"):
         OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
         OMPI_MCA_rmaps_base_oversubscribe="1",
         PRTE_MCA_rmaps_default_mapping_policy=":oversubscribe",
-        OMPI_MCA_pml="ob1",
-        OMPI_MCA_btl="^tcp,openib,ofi,uct",
+        **NO_NETWORK,
     )
 
 

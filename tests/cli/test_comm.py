@@ -40,7 +40,7 @@ def test_a_missing_process_is_named_once():
     }
     with ThreadPoolExecutor(len(cases)) as pool:  # they mostly sleep
         results = pool.map(lambda case: launch(*case[:3], timeout=case[3]), cases)
-    for result, wanted in zip(results, cases.values()):
+    for result, wanted in zip(results, cases.values(), strict=True):
         assert wanted in only_error(result)
 
 

@@ -13,14 +13,14 @@ import time
 from pathlib import Path
 
 import pytest
-from comm_tools import LAUNCH, environment, launch, needs_mpi, only_error
+from comm_tools import LAUNCH, NO_NETWORK, environment, launch, needs_mpi, only_error, run
 
 
 @needs_mpi
 @pytest.mark.parametrize("hosts", ["-", "localhost"])
 def test_output_is_the_processes_own(hosts):
     text = "\r 50% \x1b[K é $(x) 'a b'\n" + "-" * 74 + "\n" + "long " * 3000
-    result = launch(3, "describe", 0, text, hosts=hosts)
+    result = launch(3, "describe", 0, text, hosts=hosts, **NO_NETWORK)
     facts = json.loads(result.stdout)
     assert [facts[key] for key in ("size", "local_size", "hosts", "columns")] == [3, 3, 1, 0]
     assert (result.returncode, result.stderr) == (0, text.replace("\r", "\n"))  # read as text
@@ -37,6 +37,12 @@ def test_a_killed_process_is_reported():
     result = launch(2, "crash", 1)
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("error: a process crashed") and "-----" not in result.stderr
+
+
+@needs_mpi
+def test_lost_output_is_an_error():
+    result = run("sh", "-c", '"$0" 2 - 60 describe >/dev/full', LAUNCH)
+    assert "cannot write to standard output" in only_error(result)
 
 
 @needs_mpi

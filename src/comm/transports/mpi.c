@@ -1,26 +1,10 @@
 /* The transport over MPI's non-blocking sends and receives. */
+#include "comm/leaks.h"
 #include "comm/transport.h"
 
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
-
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define CHECKS_LEAKS
-#endif
-#endif
-#if defined(CHECKS_LEAKS) || defined(__SANITIZE_ADDRESS__)
-/* MPI keeps memory past its end, in plug-ins that are unloaded by then and so cannot be named. */
-#include <sanitizer/lsan_interface.h>
-#define ignore_leaks __lsan_disable
-#define heed_leaks __lsan_enable
-#else
-static void ignore_leaks(void) {
-}
-static void heed_leaks(void) {
-}
-#endif
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(iso_transfer), "a request fits in a transfer");
 
@@ -60,6 +44,7 @@ static bool mpi_open(int *rank, int *size) {
 
 static void mpi_close(void) {
     ignore_leaks();
+    keep_libraries_loaded();
     MPI_Comm_free(&world);
     if (initialized_here)
         MPI_Finalize();
