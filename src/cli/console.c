@@ -63,8 +63,7 @@ static void started(void *context, const iso_run_outline *outline) {
     fprintf(stderr, "model    %" PRId64 " parameters\n", outline->parameters);
     if (outline->moved_to)
         fprintf(stderr, "The earlier run is now in %s.\n", outline->moved_to);
-    if (iso_group_warning(outline->workers->group))
-        iso_print_warning(iso_group_warning(outline->workers->group));
+    iso_print_launch_warning(outline->workers);
 }
 
 static void warned(void *context, const char *message) {

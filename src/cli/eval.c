@@ -25,8 +25,8 @@ static iso_status evaluate(void *context, const iso_workers *workers, iso_error 
     const iso_word_list *operands = &arguments->operands;
     iso_result result = {0};
     const char *split = NULL;
-    if (workers->rank == 0 && iso_group_warning(workers->group))
-        iso_print_warning(iso_group_warning(workers->group));
+    if (workers->rank == 0)
+        iso_print_launch_warning(workers);
     iso_status status = iso_evaluate(workers, operands->items[0],
                                      operands->count > 1 ? operands->items[1] : NULL, &result, &split, error);
     if (status)

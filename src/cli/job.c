@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     EXIT_FAILED = 1,
@@ -31,6 +32,10 @@ static iso_status check_device(const char *device, iso_error *error) {
 
 static iso_status take_part(const iso_job *job, const iso_arguments *arguments, iso_group *group,
                             iso_error *error) {
+    if (arguments->processes > 0 && arguments->processes != iso_group_size(group))
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "-n is %d, but the launcher started %d processes; leave -n out", arguments->processes,
+                        iso_group_size(group));
     iso_workers workers = {0};
     iso_status status =
         iso_workers_start(group, arguments->threads, arguments->loader_threads, &workers, error);
@@ -79,6 +84,21 @@ iso_status iso_flush_output(iso_error *error) {
 
 void iso_print_warning(const char *message) {
     fprintf(stderr, "isotrain: warning: %s\n", message);
+}
+
+void iso_print_launch_warning(const iso_workers *workers) {
+    const char *advice = iso_group_warning(workers->group);
+    int cores = iso_machine_probe(0).logical_cores;
+    if (advice) {
+        iso_print_warning(advice);
+    } else if (workers->threads > cores && cores < sysconf(_SC_NPROCESSORS_ONLN)) {
+        char message[192];
+        snprintf(message, sizeof message,
+                 "%d threads are pinned to %d core%s; lower --threads, or give mpirun --bind-to none or srun "
+                 "--cpus-per-task=%d",
+                 workers->threads, cores, cores == 1 ? "" : "s", workers->threads);
+        iso_print_warning(message);
+    }
 }
 
 void iso_describe_workers(const iso_workers *workers, char *text, size_t size) {

@@ -24,6 +24,9 @@ iso_status iso_flush_output(iso_error *error);
 
 void iso_print_warning(const char *message);
 
+/* Warns if the way that the job was started wastes cores. Call it on rank 0. */
+void iso_print_launch_warning(const iso_workers *workers);
+
 /* "2 processes with 4 threads each" */
 void iso_describe_workers(const iso_workers *workers, char *text, size_t size);
 

@@ -99,18 +99,37 @@ static iso_status refuse_missing_features(const iso_node *root, iso_error *error
     return ISO_OK;
 }
 
-/* `sgd` and `{sgd: {options}}` become {name: sgd, options}. */
-static iso_status expand_named(iso_node *node, iso_error *error) {
+typedef struct {
+    const char *section, *name, *main_option;
+} named_item;
+
+static const named_item named_items[] = {
+    {"loss", "cross_entropy", "label_smoothing"},
+    {"loss", "mse", NULL},
+    {"loss", "l1", NULL},
+    {"optimizer", "adam", "learning_rate"},
+    {"optimizer", "adamw", "learning_rate"},
+    {"optimizer", "sgd", "learning_rate"},
+    {"schedule", "constant", "warmup_epochs"},
+    {"schedule", "step", "milestones"},
+    {"schedule", "cosine", "warmup_epochs"},
+};
+
+/* `sgd`, `{sgd: 0.1}` and `{sgd: {options}}` become {name: sgd, options}. */
+static iso_status expand_named(iso_node *node, const named_item *item, iso_error *error) {
     if (node && node->kind == ISO_NODE_SCALAR)
         return iso_node_nest(node, "name", error);
-    if (!node || node->kind != ISO_NODE_MAP || node->count != 1)
+    if (!node || node->kind != ISO_NODE_MAP || node->count != 1 ||
+        !iso_word_equal(node->children[0]->key, item->name))
         return ISO_OK;
     iso_node *options = node->children[0];
-    if (options->kind != ISO_NODE_MAP || strcmp(options->key, "class_weights") == 0)
-        return ISO_OK;
-    iso_node *name = iso_node_scalar("%s", options->key);
-    iso_status status = iso_node_set(options, "name", name, error);
-    if (!status && !iso_node_locate(name, options))
+    iso_status status = ISO_OK;
+    if (options->kind == ISO_NODE_SCALAR || options->kind == ISO_NODE_LIST)
+        status = item->main_option ? iso_node_nest(options, item->main_option, error)
+                                   : iso_node_fail(options, error, "%s takes no options", item->name);
+    if (!status)
+        status = iso_node_set(options, "name", iso_node_scalar("%s", item->name), error);
+    if (!status && !iso_node_locate(iso_node_get(options, "name"), options))
         status = iso_fail_memory(error);
     return status ? status : iso_node_assign(node, iso_node_copy(options), error);
 }
@@ -120,9 +139,8 @@ static iso_status expand_short_forms(iso_node *root, iso_error *error) {
     iso_status status = ISO_OK;
     if (model && (model->kind == ISO_NODE_LIST || model->kind == ISO_NODE_SCALAR))
         status = iso_node_nest(model, model->kind == ISO_NODE_LIST ? "layers" : "name", error);
-    static const char *const named[] = {"loss", "optimizer", "schedule"};
-    for (size_t i = 0; !status && i < ISO_COUNT(named); i++)
-        status = expand_named(iso_node_get(root, named[i]), error);
+    for (size_t i = 0; !status && i < ISO_COUNT(named_items); i++)
+        status = expand_named(iso_node_get(root, named_items[i].section), &named_items[i], error);
     return status;
 }
 

@@ -42,6 +42,22 @@ static iso_status plan_steps(iso_trainer *trainer, iso_error *error) {
     return ISO_OK;
 }
 
+static iso_status check_trainable(const iso_trainer *trainer, iso_error *error) {
+    const iso_graph *graph = trainer->network.graph;
+    if (graph->parameter_count == 0)
+        return iso_node_fail(trainer->recipe->layers, error,
+                             "the model has no weights to train; add a conv or dense");
+    for (const iso_layer *layer = graph->layers; layer < graph->layers + graph->layer_count; layer++)
+        if (layer->kind == ISO_LAYER_BATCH_NORM && trainer->plan.micro_batch == 1 &&
+            layer->input.height == 1 && layer->input.width == 1)
+            return iso_node_fail(
+                iso_node_get(trainer->recipe->train_node, "micro_batch"), error,
+                "layer %d (batch_norm) would see one value a channel, and so erase its input; "
+                "raise train.micro_batch and train.batch above 1",
+                layer->index);
+    return ISO_OK;
+}
+
 static iso_plan scorer_plan(const iso_trainer *trainer, iso_split split) {
     return iso_scorer_plan(trainer->info->samples[split], trainer->plan.micro_batch, trainer->plan.seed);
 }
@@ -143,11 +159,10 @@ static iso_status build(iso_trainer *trainer, iso_error *error) {
     iso_status status = open_data(trainer, error);
     if (!status)
         status = iso_network_build(recipe->layers, recipe->loss, trainer->info, &trainer->network, error);
-    if (!status && trainer->network.graph->parameter_count == 0)
-        status =
-            iso_node_fail(recipe->layers, error, "the model has no weights to train; add a conv or dense");
     if (!status)
         status = plan_steps(trainer, error);
+    if (!status)
+        status = check_trainable(trainer, error);
     if (!status)
         status = compile(trainer, error);
     if (!status)

@@ -166,6 +166,23 @@ def test_processes_that_disagree(recipe, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_n_must_match_the_launcher(recipe, tmp_path):
+    command = ["train", recipe, "--out", tmp_path / "run", "-n", 3]
+    status, (message,) = mpirun(command, command)
+    assert status == 2
+    assert "the launcher started 2 processes" in message
+
+
+def test_pinned_threads_get_a_warning(recipe, tmp_path):
+    cores = os.sched_getaffinity(0)
+    if len(cores) < 2:
+        pytest.skip("needs two cores")
+    run = train(
+        recipe, tmp_path / "run", "--threads", 2, preexec_fn=lambda: os.sched_setaffinity(0, [min(cores)])
+    )
+    assert "2 threads are pinned to 1 core;" in run.stderr
+
+
 def test_data_may_lie_in_different_places(recipe, pets, tmp_path):
     command = ["train", recipe, "--out", tmp_path / "run", "--threads", 1]
     copy = shutil.copytree(pets / "train", tmp_path / "copy")

@@ -68,15 +68,15 @@ def test_paths_start_at_the_recipe_and_in_set_at_the_working_directory(pets, tmp
 def test_set_reaches_into_short_forms(recipe, tmp_path):
     settings = [
         "optimizer.learning_rate=0.02",
-        "schedule=step",
-        "schedule.milestones=[1]",
+        "schedule={step: [1]}",
+        "schedule.factor=0.5",
         "model.layers.0.conv.filters=8",
         "model.layers.2.leaky_relu.slope=0.3",
         "model.layers.3.max_pool.stride=1",
         "data.test=null",
     ]
     run = train(recipe, tmp_path / "run", settings=settings)
-    assert [line["learning_rate"] for line in run.steps] == pytest.approx([0.02] * 5 + [0.002] * 5)
+    assert [line["learning_rate"] for line in run.steps] == pytest.approx([0.02] * 5 + [0.01] * 5)
     assert run.tensors["5.weight"].shape == (3, 8 * 11 * 11)
     assert layers(run)[2] == {"leaky_relu": {"slope": 0.3}}
     assert run.summary["test"] is None
@@ -142,6 +142,7 @@ def test_a_mistake_is_named_with_its_line(recipe, tmp_path, old, new, words):
         ("train.batch=100 train.drop_last=true", ["leaves nothing of 75 samples"]),
         ("train.patience=2 data.validation=null", ["train.patience needs data.validation"]),
         ("train.keep=best data.validation=null", ["train.keep needs data.validation"]),
+        ("train.micro_batch=1 model.layers.3=flatten model.layers.4=batch_norm", ["one value a channel"]),
         ("loss=mse", ["does not fit a target that is a label"]),
         ("loss.class_weights.bea=2", ["no class 'bea'", "did you mean 'bee'"]),
         ("loss.class_weights.bee=-1", ["'bee' must be a number"]),
