@@ -98,6 +98,13 @@ static iso_status fill_info(iso_data *data, iso_error *error) {
     return ISO_OK;
 }
 
+static iso_status close_items(iso_node *list, iso_error *error) {
+    iso_status status = ISO_OK;
+    for (size_t i = 0; i < list->count && status == ISO_OK; i++)
+        status = iso_item_close(list->children[i], error);
+    return status;
+}
+
 /* Completes data whose splits are open, and whose pipelines have been built once. */
 static iso_status finish(iso_data *data, iso_node *training, iso_node *evaluation, iso_error *error) {
     iso_status status = iso_data_survey_shapes(data, error);
@@ -107,6 +114,10 @@ static iso_status finish(iso_data *data, iso_node *training, iso_node *evaluatio
         status = iso_data_measure(data, evaluation, training, error);
     if (status == ISO_OK)
         status = build_pipelines(data, training, evaluation, error);
+    if (status == ISO_OK)
+        status = close_items(training, error);
+    if (status == ISO_OK)
+        status = close_items(evaluation, error);
     if (status != ISO_OK)
         return status;
     data->evaluation_list = iso_node_copy(evaluation);

@@ -9,10 +9,7 @@ enum {
 static iso_node *list_classes(const iso_data_info *info) {
     iso_node *list = iso_node_create(ISO_NODE_LIST);
     for (int i = 0; list && i < info->classes; i++) {
-        iso_node *name = iso_node_scalar("%s", info->class_names[i]);
-        if (name)
-            name->quoted = true;
-        if (iso_node_append(list, name, NULL) != ISO_OK) {
+        if (iso_node_append(list, iso_node_text(info->class_names[i]), NULL) != ISO_OK) {
             iso_node_destroy(list);
             return NULL;
         }

@@ -6,6 +6,10 @@
 #include <assert.h>
 #include <string.h>
 
+#ifdef ISO_HAS_AVX2_VARIANTS
+#include <immintrin.h>
+#endif
+
 iso_image iso_image_view(iso_sample_shape shape, iso_depth depth, const void *pixels) {
     iso_image image = {.shape = shape, .depth = depth, .pixels = pixels};
     image.row_bytes = (size_t)shape.width * iso_image_pixel_bytes(&image);
@@ -27,9 +31,25 @@ bool iso_image_is_plain(const iso_image *image) {
     return true;
 }
 
-ISO_VECTORIZED static void widen_bytes(const uint8_t *numbers, float *floats, size_t count) {
+#ifdef ISO_HAS_AVX2_VARIANTS
+/* By hand, since compilers widen in several steps and leave long scalar tails. Returns how many it did. */
+__attribute__((target("avx2"))) static size_t widen_bytes_avx2(const uint8_t *numbers, float *floats,
+                                                               size_t count) {
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(floats + i, _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(numbers + i))));
+    return i;
+}
+#endif
+
+static void widen_bytes(const uint8_t *numbers, float *floats, size_t count) {
+    size_t done = 0;
+#ifdef ISO_HAS_AVX2_VARIANTS
+    if (__builtin_cpu_supports("avx2"))
+        done = widen_bytes_avx2(numbers, floats, count);
+#endif
 #pragma omp simd
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = done; i < count; i++)
         floats[i] = numbers[i];
 }
 
@@ -130,6 +150,15 @@ static inline void gather(uint8_t *to, const uint8_t *from, ptrdiff_t step, int 
         memcpy(to + x * pixel_bytes, from + x * step, pixel_bytes);
 }
 
+/* One move of four bytes a pixel. The two at the ends, which may end their buffers, go as three. */
+static void gather_triples(uint8_t *to, const uint8_t *from, ptrdiff_t step, int count) {
+    memcpy(to, from, 3);
+#pragma GCC unroll 4
+    for (ptrdiff_t x = 1; x < count - 1; x++)
+        memcpy(to + 3 * x, from + x * step, 4);
+    memcpy(to + 3 * (count - 1), from + (count - 1) * step, 3);
+}
+
 /* Copies pixels that lie `step` bytes apart. A constant size turns memcpy into a move. */
 static void gather_row(uint8_t *to, const uint8_t *from, ptrdiff_t step, int count, size_t pixel_bytes) {
     if (step == (ptrdiff_t)pixel_bytes)
@@ -137,7 +166,7 @@ static void gather_row(uint8_t *to, const uint8_t *from, ptrdiff_t step, int cou
     else if (pixel_bytes == 1)
         gather(to, from, step, count, 1);
     else if (pixel_bytes == 3)
-        gather(to, from, step, count, 3);
+        gather_triples(to, from, step, count);
     else if (pixel_bytes == 12)
         gather(to, from, step, count, 12);
     else

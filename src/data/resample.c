@@ -12,7 +12,8 @@
 const char *const iso_filter_names[] = {"bilinear", "bicubic", NULL};
 
 enum {
-    BAND = 4 /* rows filtered across together, sharing each weight */
+    BAND = 4,  /* rows filtered across together, sharing each weight */
+    GROUP = 3, /* rows summed in one pass down */
 };
 
 /* One pixel; lanes past its channels hold its neighbours' numbers, and are overwritten. */
@@ -79,12 +80,20 @@ ISO_VECTORIZED static void resample_across(const axis *plan, size_t channels, co
     }
 }
 
-/* sums += weights[0] * first + weights[1] * second */
-ISO_VECTORIZED static void resample_add_rows(float *sums, const float *first, const float *second,
-                                             float first_weight, float second_weight, size_t count) {
+/* The weighted sum of GROUP rows, added to `sums` or in their place. */
+ISO_VECTORIZED static void resample_down(float *sums, bool add, const float *const rows[GROUP],
+                                         const float weights[GROUP], size_t count) {
+    const float *a = rows[0], *b = rows[1], *c = rows[2];
+    float wa = weights[0], wb = weights[1], wc = weights[2];
+    if (add) {
 #pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        sums[i] += first_weight * first[i] + second_weight * second[i];
+        for (size_t i = 0; i < count; i++)
+            sums[i] += wa * a[i] + wb * b[i] + wc * c[i];
+    } else {
+#pragma omp simd
+        for (size_t i = 0; i < count; i++)
+            sums[i] = wa * a[i] + wb * b[i] + wc * c[i];
+    }
 }
 
 static inline int to_level(float value, int peak) {
@@ -145,11 +154,14 @@ static void filter_band(const resampler *self, int top) {
 static void filter_down(const resampler *self, int y, size_t count) {
     int taps = self->down.taps, first = self->down.first[y];
     const float *weights = self->down.weights + (size_t)y * taps;
-    memset(self->sums, 0, count * sizeof(float));
-    for (int t = 0; t < taps; t += 2) {
-        int second = ISO_MIN(t + 1, taps - 1);
-        resample_add_rows(self->sums, ring_row(self, first + t), ring_row(self, first + second), weights[t],
-                          second > t ? weights[second] : 0, count);
+    for (int t = 0; t < taps; t += GROUP) {
+        const float *rows[GROUP];
+        float group_weights[GROUP];
+        for (int i = 0; i < GROUP; i++) {
+            rows[i] = ring_row(self, first + ISO_MIN(t + i, taps - 1));
+            group_weights[i] = t + i < taps ? weights[t + i] : 0;
+        }
+        resample_down(self->sums, t > 0, rows, group_weights, count);
     }
 }
 

@@ -1,10 +1,12 @@
 #include "data/settings.h"
 
 #include "core/memory.h"
+#include "core/scalar.h"
 #include "data/source.h"
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -37,9 +39,11 @@ static const iso_option table[] = {
 /* "512MB", "2 GiB", "1.5g" or a number of bytes. Negative when it is none of these. */
 static double parse_size(const char *text) {
     static const char prefixes[] = "KMGT";
-    char *unit = NULL;
-    double bytes = strtod(text, &unit);
-    if (unit == text || !isfinite(bytes))
+    char number[32];
+    const char *unit = text + strspn(text, "0123456789.e+");
+    snprintf(number, sizeof number, "%.*s", (int)(unit - text), text);
+    double bytes = 0;
+    if (!iso_real_parse(number, &bytes))
         return -1;
     unit += strspn(unit, " ");
     const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
@@ -69,11 +73,8 @@ static iso_status read_fractions(iso_data_settings *settings, iso_error *error) 
     double sum = 0;
     for (int split = ISO_SPLIT_VALIDATION; split < ISO_SPLITS; split++) {
         const iso_node *node = settings->splits[split];
-        if (!node || node->kind != ISO_NODE_SCALAR || node->quoted)
-            continue;
-        char *end = NULL;
-        double fraction = strtod(node->text, &end);
-        if (end == node->text || *end)
+        double fraction = 0;
+        if (!node || node->kind != ISO_NODE_SCALAR || node->quoted || !iso_real_parse(node->text, &fraction))
             continue;
         sum += fraction;
         if (!(fraction >= 0 && sum < 1))

@@ -7,6 +7,7 @@
  * give the same bits at any vector width, since nothing is contracted into FMAs. Its name must be unique
  * in the library: Clang exports the resolver. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__) && !defined(ISO_NO_CLONES)
+#define ISO_HAS_AVX2_VARIANTS
 #define ISO_VECTORIZED __attribute__((target_clones("avx2", "default")))
 #else
 #define ISO_VECTORIZED

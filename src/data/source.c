@@ -31,7 +31,7 @@ static char *tidy_path(const char *path) {
 static iso_status resolve(const iso_node *node, const char *folder, char **path, iso_error *error) {
     if (node->kind != ISO_NODE_SCALAR || !node->text[0])
         return iso_node_fail(node, error, "expected a path");
-    if (!folder || !folder[0] || (node->origin && strncmp(node->origin, "--set", 5) == 0))
+    if (!folder || !folder[0] || (node->origin && strncmp(node->origin, "--", 2) == 0))
         folder = ".";
     const char *text = node->text, *home = getenv("HOME");
     char *joined = text[0] == '/'                        ? strdup(text)

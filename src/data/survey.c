@@ -153,7 +153,7 @@ static iso_node *list_statistic(const moments *total, int channels, bool is_std)
         double mean = total->sums[c] / total->pixels;
         double std = sqrt(fmax(total->squares[c] / total->pixels - mean * mean, 0));
         double value = !is_std ? mean : std < 1e-5 ? 1 : std;
-        if (iso_node_append(list, iso_node_scalar("%.6g", value), NULL) != ISO_OK) {
+        if (iso_node_append(list, iso_node_real(round(value * 1e7) / 1e7), NULL) != ISO_OK) {
             iso_node_destroy(list);
             return NULL;
         }
