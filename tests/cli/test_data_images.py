@@ -1,0 +1,137 @@
+"""Decoding, against Pillow."""
+
+import shutil
+import struct
+import zlib
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from data_support import DATA, dump, levels, noise, refusal, save, unlabelled
+from PIL import Image, ImageOps
+
+
+def upright(path, mode="RGB"):
+    return np.atleast_3d(ImageOps.exif_transpose(Image.open(path)).convert(mode))
+
+
+def write_png(path, height, width, depth, colour_type, rows):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+@pytest.mark.parametrize("channels", [1, 3])
+def test_mixed_kinds_give_pillows_pixels(tmp_path, channels):
+    folder = tmp_path / "images"
+    rgba = Image.fromarray(noise(21, 34, channels=4))
+    rgb = rgba.convert("RGB")
+    for mode in ("1", "L", "LA", "P", "RGB", "RGBA"):
+        save(folder / f"{mode}.png", rgba.convert(mode))
+    save(folder / "transparent.png", rgb.quantize(13), transparency=3)
+    save(folder / "a png named.jpg", rgb, format="PNG")
+    save(folder / "a jpeg named.png", rgb, format="JPEG")
+    save(folder / "grey.jpg", rgb.convert("L"))
+    save(folder / "progressive.jpg", rgb, progressive=True)
+    for subsampling in range(3):
+        save(folder / f"subsampled{subsampling}.jpg", rgb, subsampling=subsampling)
+    inks = save(folder / "cmyk.jpg", Image.frombytes("CMYK", rgba.size, rgba.tobytes())).read_bytes()
+    transform = inks.index(b"Adobe") + 11
+    (folder / "ycck.jpg").write_bytes(inks[:transform] + b"\2" + inks[transform + 1 :])
+
+    got = dump(tmp_path, unlabelled("images", channels=channels))
+    assert len(got.names()) == 16
+    for name, image in zip(got.names(), got.inputs, strict=True):
+        expected = upright(folder / name, "L" if channels == 1 else "RGB").astype(np.float32) / 255
+        assert np.array_equal(image, expected), name
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png"])
+def test_exif_orientations(tmp_path, ending):
+    for orientation in range(10):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        size = (14, 9) if 5 <= orientation <= 8 else (9, 14)
+        save(tmp_path / "images" / f"{orientation}.{ending}", noise(*size), exif=exif)
+    got = dump(tmp_path, unlabelled("images"))
+    for name, image in zip(got.names(), got.inputs, strict=True):
+        assert np.array_equal(levels(image), upright(tmp_path / "images" / name)), name
+
+
+@pytest.mark.parametrize(("colour_type", "stored", "kept"), [(0, 1, 1), (4, 2, 1), (2, 3, 3), (6, 4, 3)])
+def test_16_bits_keep_their_depth(tmp_path, colour_type, stored, kept):
+    pixels = np.random.default_rng(1).integers(0, 65536, (6, 7, stored)).astype(">u2")
+    write_png(tmp_path / "images" / "deep.png", 6, 7, 16, colour_type, pixels)
+    got = dump(tmp_path, unlabelled("images"), epochs=2)
+    expected = np.broadcast_to(pixels[..., :kept].astype(np.float32) / 65535, (2, 6, 7, 3))
+    assert np.array_equal(got.inputs, expected)
+
+
+def test_a_header_behind_long_metadata(tmp_path):
+    path = save(tmp_path / "images" / "a.jpg", noise(8, 9), icc_profile=bytes(100_000))
+    assert np.array_equal(levels(dump(tmp_path, unlabelled("images")).inputs[0]), upright(path))
+
+
+def change_jpeg_frame(content, offset, replacement):
+    at = content.index(b"\xff\xc0") + offset
+    return content[:at] + replacement + content[at + len(replacement) :]
+
+
+@pytest.mark.parametrize(
+    ("ending", "damage", "cause"),
+    [
+        ("jpg", lambda content: b"", "empty"),
+        ("jpg", lambda content: b"<html>Not found</html>", "not a JPEG or PNG"),
+        ("jpg", lambda content: b"GIF89a" + content, "GIF"),
+        ("jpg", lambda content: content[:-200], "truncated"),
+        ("jpg", lambda content: content[:100], "truncated"),
+        ("jpg", lambda content: change_jpeg_frame(content, 4, b"\x0c"), "12-bit JPEG"),
+        ("jpg", lambda content: change_jpeg_frame(content, 5, b"\xf0\0\xf0\0"), "limit of 268435456"),
+        ("png", lambda content: content[:-200], "truncated"),
+        ("png", lambda content: content[:20] + b"\xff" + content[21:], "damaged PNG"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_cause(tmp_path, ending, damage, cause):
+    path = save(tmp_path / "images" / f"bad.{ending}", noise(64, 64))
+    path.write_bytes(damage(path.read_bytes()))
+    # The crop does not reach the file's end.
+    message = refusal(tmp_path, unlabelled("images", {"center_crop": 4}, cache="off"), DATA)
+    assert str(path) in message and cause in message
+
+
+def test_an_enormous_png_is_refused(tmp_path):
+    write_png(tmp_path / "images" / "huge.png", 900_000, 900_000, 8, 2, [])
+    assert "900000x900000 pixels, past the limit" in refusal(tmp_path, unlabelled("images"), DATA)
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+def test_the_format_suites(tmp_path, test_data):
+    groups = defaultdict(list)
+    for path in sorted((test_data / "images").rglob("*")):
+        # The EXIF photographs are large, and the portraits add nothing to the landscapes.
+        if path.suffix in (".jpg", ".jpeg", ".png") and not path.name.startswith("Portrait"):
+            try:
+                groups[upright(path).shape].append(path)
+            except (OSError, SyntaxError):
+                pass
+    assert sum(map(len, groups.values())) > 200
+    for number, paths in enumerate(groups.values()):
+        folder = tmp_path / str(number)
+        folder.mkdir()
+        for index, path in enumerate(paths):
+            shutil.copy(path, folder / f"{index:03d}{path.suffix}")
+        got = dump(tmp_path, unlabelled(folder, cache="off"), batch=1, micro_batch=1)
+        for path, image in zip(paths, got.inputs, strict=True):
+            if Image.open(path).mode == "I;16":
+                assert np.array_equal(np.rint(image[..., 0] * 65535), np.asarray(Image.open(path))), path
+            elif path.suffix == ".png" and path.read_bytes()[24] == 16:  # Pillow keeps the high byte
+                assert np.array_equal(np.rint(image * 65535).astype(int) >> 8, upright(path)), path
+            else:
+                assert np.array_equal(levels(image), upright(path)), path
