@@ -22,3 +22,11 @@ endforeach()
 # The launcher belongs to the command, so the library lacks it.
 file(GLOB launcher CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/src/cli/launch*.c)
 target_sources(comm_launch PRIVATE ${launcher})
+
+# The emulated objects come first, so the linker leaves the real AVX-512 ones in the archive.
+if(TARGET iso_emulated_avx512 AND NOT ISOTRAIN_SANITIZE)
+  add_executable(test_backend_wide EXCLUDE_FROM_ALL unit/test_backend.c $<TARGET_OBJECTS:iso_emulated_avx512>)
+  target_link_libraries(test_backend_wide PRIVATE isotrain_internal PkgConfig::cmocka)
+  add_dependencies(unit-tests test_backend_wide)
+  add_test(NAME test_backend_wide COMMAND test_backend_wide)
+endif()
