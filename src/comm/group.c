@@ -17,7 +17,7 @@ typedef struct {
     int32_t launcher_cores; /* the physical cores that the process which started it may use */
 } placement;
 
-/* No group exists then, and rank 0 may be the one that is missing. */
+/* Set when the start timed out: no group exists then, and rank 0 may be the one that is missing. */
 static bool start_timed_out;
 
 static iso_status create(int size, iso_group **result, iso_error *error) {
@@ -59,31 +59,32 @@ static int count_neighbours(const placement *all, int rank, int end) {
     return count;
 }
 
+/* The processes that may run on a core of `rank`, itself included. */
+static int count_sharers(const placement *all, int size, int rank) {
+    int count = 1;
+    for (int other = 0; other < size; other++)
+        count += other != rank && strcmp(all[other].host, all[rank].host) == 0 &&
+                 masks_overlap(&all[other].machine, &all[rank].machine);
+    return count;
+}
+
 static void place(iso_group *group, const placement *all) {
-    const placement *mine = &all[group->rank];
-    int sharers = 0;
     for (int rank = 0; rank < group->size; rank++) {
         memcpy(group->peers[rank].host, all[rank].host, sizeof all[rank].host);
         group->hosts += count_neighbours(all, rank, rank) == 0;
-        sharers +=
-            strcmp(all[rank].host, mine->host) == 0 && masks_overlap(&all[rank].machine, &mine->machine);
     }
+    int sharers = count_sharers(all, group->size, group->rank);
     group->local_rank = count_neighbours(all, group->rank, group->rank);
     group->local_size = count_neighbours(all, group->rank, group->size);
-    group->budget = iso_machine_budget(&mine->machine, ISO_MAX(sharers, 1), group->local_size);
+    group->budget = iso_machine_budget(&all[group->rank].machine, sharers, group->local_size);
 }
 
 /* One core a process is fine when the processes fill the host that way. */
 static bool is_pinned(const placement *all, int size, int rank) {
     if (all[rank].machine.physical_cores > 1 || all[rank].launcher_cores < 2)
         return false;
-    int neighbours = 0, sharers = 0;
-    for (int other = 0; other < size; other++) {
-        bool neighbour = strcmp(all[other].host, all[rank].host) == 0;
-        neighbours += neighbour;
-        sharers += neighbour && masks_overlap(&all[other].machine, &all[rank].machine);
-    }
-    return all[rank].launcher_cores >= 2 * (neighbours / ISO_MAX(sharers, 1));
+    /* neighbours / sharers cores are in use; at least as many again are idle. */
+    return all[rank].launcher_cores * count_sharers(all, size, rank) >= 2 * count_neighbours(all, rank, size);
 }
 
 static void write_warning(iso_group *group, const iso_job *job, const placement *all) {

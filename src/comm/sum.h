@@ -36,7 +36,7 @@ typedef struct {
 } iso_sum_options;
 
 /* Not collective. */
-iso_status iso_sum_create(const iso_sum_options *options, iso_sum **sum, iso_error *error);
+iso_status iso_sum_create(const iso_sum_options *options, iso_sum **result, iso_error *error);
 void iso_sum_destroy(iso_sum *sum);
 const iso_sum_options *iso_sum_options_of(const iso_sum *sum);
 

@@ -13,7 +13,7 @@
 typedef struct iso_tally iso_tally;
 
 /* Records have `width` doubles. Borrows the group. Not collective. */
-iso_status iso_tally_create(iso_group *group, int width, int64_t max_leaves, iso_tally **tally,
+iso_status iso_tally_create(iso_group *group, int width, int64_t max_leaves, iso_tally **result,
                             iso_error *error);
 void iso_tally_destroy(iso_tally *tally);
 

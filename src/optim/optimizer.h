@@ -34,7 +34,7 @@ typedef struct {
 } iso_optimizer_options;
 
 /* Not collective. */
-iso_status iso_optimizer_create(const iso_optimizer_options *options, iso_optimizer **optimizer,
+iso_status iso_optimizer_create(const iso_optimizer_options *options, iso_optimizer **result,
                                 iso_error *error);
 void iso_optimizer_destroy(iso_optimizer *optimizer);
 

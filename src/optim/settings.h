@@ -12,9 +12,9 @@ typedef enum {
 
 typedef struct {
     iso_optimizer_kind kind;
+    bool nesterov;   /* sgd */
+    double momentum; /* sgd */
     double learning_rate, weight_decay;
-    double momentum;              /* sgd */
-    bool nesterov;                /* sgd */
     double beta1, beta2, epsilon; /* adam and adamw */
     double clip_norm;             /* 0: off */
     int64_t scale_from_batch;     /* 0: off */
