@@ -46,7 +46,8 @@ static ssize_t write_marked(void *descriptor, const char *bytes, size_t size) {
         for (; done < size && used < sizeof frame - 1; done++)
             frame[used++] = is_mark(bytes[done]) ? '?' : bytes[done];
         frame[used++] = ISO_MARK_TEXT_END;
-        write_all(*(const int *)descriptor, frame, used);
+        if (!write_all(*(const int *)descriptor, frame, used))
+            return 0;
     }
     return (ssize_t)size;
 }

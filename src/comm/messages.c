@@ -204,13 +204,13 @@ static void blame(iso_group *group) {
     else if (list_ranks(group, ISO_NOTICE_NONE, names, sizeof names))
         iso_error_set(&group->failure, ISO_ERROR_COMM,
                       "no answer from %s within %g s: hung, stopped or cut off; if it is only slow, raise "
-                      "the timeout",
+                      "distribute.timeout",
                       names, group->timeout_seconds);
     else {
         iso_group_name_rank(group, group->pending[0].peer, names, sizeof names);
         iso_error_set(&group->failure, ISO_ERROR_COMM,
                       "an exchange with %s took more than %g s, though every process answers; check that all "
-                      "run the same command, or raise the timeout",
+                      "run the same command, or raise distribute.timeout",
                       names, group->timeout_seconds);
     }
 }
