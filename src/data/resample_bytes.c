@@ -70,10 +70,11 @@ ISO_VECTORIZED static void resample_across(const resampler *self, int32_t *out) 
     for (int x = 0; x < count; x++, weights += taps, out += channels) {
         const int32_t *from = band + first[x] * channels;
         pixel_vector sums[BAND] = {0};
-        for (int t = 0; t < taps; t++, from += channels)
+        for (int t = 0; t < taps; t++, from += channels) {
 #pragma GCC unroll 4
             for (int row = 0; row < BAND; row++)
                 sums[row] += weights[t] * *(const pixel_vector *)(from + row * in_step);
+        }
 #pragma GCC unroll 4
         for (int row = 0; row < BAND; row++)
             *(pixel_vector *)(out + row * out_step) = sums[row];
@@ -85,7 +86,7 @@ ISO_VECTORIZED static void resample_down(int32_t *sums, bool add, const int32_t 
                                          const int32_t weights[GROUP], size_t count) {
     const int32_t *a = rows[0], *b = rows[1], *c = rows[2];
     int32_t wa = weights[0], wb = weights[1], wc = weights[2];
-    if (add) {
+    if (add) { /* NOLINT(bugprone-branch-clone): the check cannot see into simd loops */
 #pragma omp simd
         for (size_t i = 0; i < count; i++)
             sums[i] += wa * a[i] + wb * b[i] + wc * c[i];

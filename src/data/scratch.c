@@ -4,6 +4,14 @@
 
 #include <stdlib.h>
 
+/* So that the address sanitizer sees an overrun from one piece into the next. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+#endif
+
 enum {
     ALIGNMENT = 64,
     LEAST_BLOCK_BYTES = 256 << 10,
@@ -23,6 +31,7 @@ static bool add_block(iso_scratch *scratch, size_t bytes) {
         return false;
     added->older = scratch->blocks;
     added->capacity = capacity;
+    ASAN_POISON_MEMORY_REGION(added->bytes, capacity);
     scratch->blocks = added;
     scratch->used_bytes = 0;
     return true;
@@ -31,13 +40,14 @@ static bool add_block(iso_scratch *scratch, size_t bytes) {
 void *iso_scratch_take(iso_scratch *scratch, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2)
         return NULL;
-    bytes = (size_t)iso_round_up((int64_t)bytes + ISO_SCRATCH_SLACK_BYTES, ALIGNMENT);
-    bool fits = scratch->blocks && bytes <= scratch->blocks->capacity - scratch->used_bytes;
-    if (!fits && !add_block(scratch, bytes))
+    size_t spaced = (size_t)iso_round_up((int64_t)bytes + 1, ALIGNMENT);
+    bool fits = scratch->blocks && spaced <= scratch->blocks->capacity - scratch->used_bytes;
+    if (!fits && !add_block(scratch, spaced))
         return NULL;
     char *memory = scratch->blocks->bytes + scratch->used_bytes;
-    scratch->used_bytes += bytes;
-    scratch->total_bytes += bytes;
+    scratch->used_bytes += spaced;
+    scratch->total_bytes += spaced;
+    ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
     return memory;
 }
 
@@ -49,6 +59,8 @@ void iso_scratch_reset(iso_scratch *scratch) {
         if (needed <= MOST_KEPT_BYTES)
             add_block(scratch, needed + needed / 4);
     }
+    if (scratch->blocks)
+        ASAN_POISON_MEMORY_REGION(scratch->blocks->bytes, scratch->used_bytes);
     scratch->used_bytes = scratch->total_bytes = 0;
 }
 

@@ -4,10 +4,6 @@
 
 #include <stddef.h>
 
-enum {
-    ISO_SCRATCH_SLACK_BYTES = 64
-};
-
 /* Starts zeroed. */
 typedef struct {
     struct iso_scratch_block *blocks;
@@ -15,8 +11,7 @@ typedef struct {
     size_t total_bytes; /* handed out since the last reset */
 } iso_scratch;
 
-/* Aligned, uninitialised, followed by ISO_SCRATCH_SLACK_BYTES that may be overwritten, and valid until
- * the next reset. NULL when memory runs out. */
+/* Aligned, uninitialised, and valid until the next reset. NULL when memory runs out. */
 void *iso_scratch_take(iso_scratch *scratch, size_t bytes);
 
 void iso_scratch_reset(iso_scratch *scratch);

@@ -75,7 +75,7 @@ static void warm_scratch_is_reused(void **state) {
         iso_scratch_reset(&scratch);
         for (int i = 0; i < 4; i++) {
             taken[round][i] = iso_scratch_take(&scratch, 200001);
-            memset(taken[round][i], i, 200001 + ISO_SCRATCH_SLACK_BYTES);
+            memset(taken[round][i], i, 200001);
         }
         for (int i = 0; i < 4; i++)
             assert_int_equal(taken[round][i][0], i);
