@@ -66,6 +66,12 @@ def test_a_description_keeps_classes_by_name_and_holds_no_path(tmp_path):
     assert "/" not in str(got.report["description"])
 
 
+def test_a_class_name_in_latin_1_survives_the_description(tmp_path):
+    make_files(tmp_path / "set", "a/1.png", os.fsdecode(b"caf\xe9/1.png"))
+    got = dump(tmp_path, {"train": "set"}, eval="set", split="test")
+    assert got.report["description"]["classes"] == ["a", "café"] and got.labels.tolist() == [0, 1]
+
+
 def test_a_list_is_concatenated_with_classes_joined_by_name(tmp_path):
     make_files(tmp_path, "x/b/1.png", "x/c/1.png", "y/a/1.png", "y/b/1.png")
     got = dump(tmp_path, {"train": ["x", {"path": "y", "kind": "folder"}], "shuffle": "off"})

@@ -220,19 +220,35 @@ static int compare_files(const void *a, const void *b, void *names) {
     return order ? order : first_length < second_length ? -1 : 1;
 }
 
+/* A name that is not UTF-8 is spelled as the model file will give it back, so that the two match. */
+static iso_status add_class(iso_dataset *dataset, const char *file, iso_error *error) {
+    iso_node *name = iso_node_scalar("%.*s", (int)class_length(file), file), *stored = NULL;
+    if (name)
+        name->quoted = true;
+    char *json = name ? iso_node_to_json(name) : NULL;
+    iso_status status =
+        json ? iso_node_parse(json, strlen(json), file, &stored, error) : iso_fail_memory(error);
+    if (status == ISO_OK)
+        status = iso_dataset_add_class(dataset, stored->text, error);
+    iso_node_destroy(stored);
+    iso_node_destroy(name);
+    free(json);
+    return status;
+}
+
 static iso_status sort_into_classes(folder_source *self, iso_error *error) {
-    iso_dataset *base = &self->base;
-    qsort_r(self->files, base->count, sizeof(file_entry), compare_files, self->names);
-    for (int64_t i = 0; i < base->count; i++) {
+    qsort_r(self->files, self->base.count, sizeof(file_entry), compare_files, self->names);
+    iso_status status = ISO_OK;
+    const char *previous = NULL;
+    for (int64_t i = 0; i < self->base.count && status == ISO_OK; i++) {
         const char *name = self->names + self->files[i].name;
-        char class_name[NAME_MAX + 1];
-        snprintf(class_name, sizeof class_name, "%.*s", (int)class_length(name), name);
-        if ((i == 0 || strcmp(class_name, base->class_names[base->classes - 1]) != 0) &&
-            iso_dataset_add_class(base, class_name, error) != ISO_OK)
-            return ISO_ERROR_MEMORY;
-        self->files[i].label = base->classes - 1;
+        size_t length = class_length(name);
+        if (!previous || length != class_length(previous) || memcmp(name, previous, length) != 0)
+            status = add_class(&self->base, name, error);
+        self->files[i].label = self->base.classes - 1;
+        previous = name;
     }
-    return ISO_OK;
+    return status;
 }
 
 static iso_status list_files(folder_source *self, bool needs_labels, iso_error *error) {
