@@ -2,8 +2,7 @@
 #include "core/memory.h"
 
 enum {
-    DEPTH_UNROLL = 4,
-    FETCHES = 2
+    DEPTH_UNROLL = 4
 };
 
 typedef struct {
@@ -31,7 +30,7 @@ ISO_INLINE void multiply_block(const gemm_product *product, block at, int rows, 
                                ptrdiff_t a_row_step, ptrdiff_t a_depth_step) {
     ptrdiff_t b_step = product->b.row_step, c_step = product->c.row_step;
     vec sums[GEMM_ROWS][GEMM_VECTORS];
-    bool accumulate = product->accumulate;
+    bool accumulate = product->accumulate, hungry = product->hungry;
     ISO_UNROLL
     for (int row = 0; row < rows; row++) {
         ISO_UNROLL
@@ -42,7 +41,7 @@ ISO_INLINE void multiply_block(const gemm_product *product, block at, int rows, 
     for (; left >= DEPTH_UNROLL; left -= DEPTH_UNROLL) {
         ISO_UNROLL
         for (int i = 0; i < DEPTH_UNROLL; i++, at.a += a_depth_step, at.b += b_step) {
-            if (i % (DEPTH_UNROLL / FETCHES) == 0) {
+            if (i == 0 || (i == DEPTH_UNROLL / 2 && hungry)) {
                 __builtin_prefetch(at.fetch, 0, 2);
                 at.fetch += LINE_FLOATS;
             }
@@ -106,7 +105,7 @@ ISO_INLINE void multiply_panel(const gemm_product *product, block at, int vector
                                ptrdiff_t a_row_step, ptrdiff_t a_depth_step) {
     int blocks = (product->rows + GEMM_ROWS - 1) / GEMM_ROWS;
     int least = product->rows / blocks, longer = product->rows % blocks;
-    ptrdiff_t fetched = product->depth / DEPTH_UNROLL * FETCHES * LINE_FLOATS;
+    ptrdiff_t fetched = product->depth / DEPTH_UNROLL * (product->hungry ? 2 : 1) * LINE_FLOATS;
     for (int i = 0; i < blocks; i++) {
         int rows = least + (i < longer);
         at.fetch = fetch_next(ahead, fetched, at.b);

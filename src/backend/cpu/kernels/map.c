@@ -1,24 +1,40 @@
 #include "backend/cpu/kernels/map.h"
 
-/* Pixel by pixel: in narrow rows, the next pixel then overwrites the lanes that spilled into it. */
-ISO_INLINE void load(const iso_cpu_map *shared, const map_run *run, bool gradient) {
-    const iso_cpu_map map = *shared;
-    ptrdiff_t at = run->first * map.stride, step = (ptrdiff_t)run->step * map.stride;
-    ptrdiff_t row_floats = run->row_floats;
-    float *row = run->rows;
-    for (int left = run->count; left > 0; left--, at += step, row += row_floats)
-        for (int channel = 0; channel < map.stride; channel += LANES) {
-            map_lanes lanes = map_open(&map, channel, true);
-            vec_store(row + channel, gradient ? map_read_gradient(&lanes, at) : map_read(&lanes, at));
-        }
+typedef enum {
+    VALUE,
+    GRADIENT,
+    PLAIN_GRADIENT
+} reading;
+
+ISO_INLINE vec read_any(const map_lanes *lanes, ptrdiff_t at, reading kind) {
+    if (kind == PLAIN_GRADIENT)
+        return vec_load(lanes->gradient + at);
+    return kind == GRADIENT ? map_read_gradient(lanes, at) : map_read(lanes, at);
+}
+
+/* Channel by channel, which keeps the constants in registers. In narrow rows the last vector spills into
+ * the next row, so it goes first. */
+ISO_INLINE void load(const iso_cpu_map *map, const map_run *run, reading kind) {
+    ptrdiff_t step = (ptrdiff_t)run->step * map->stride, row_floats = run->row_floats;
+    for (int channel = map->stride - LANES; channel >= 0; channel -= LANES) {
+        map_lanes lanes = map_open(map, channel, true);
+        ptrdiff_t at = run->first * map->stride;
+        float *row = run->rows + channel;
+        for (int left = run->count; left > 0; left--, at += step, row += row_floats)
+            vec_store(row, read_any(&lanes, at, kind));
+    }
 }
 
 void iso_map_load(const iso_cpu_map *map, const map_run *run) {
-    load(map, run, false);
+    load(map, run, VALUE);
 }
 
+/* Without batch norm, the values need not be read. */
 void iso_map_load_gradient(const iso_cpu_map *map, const map_run *run) {
-    load(map, run, true);
+    if (map->norm)
+        load(map, run, GRADIENT);
+    else
+        load(map, run, PLAIN_GRADIENT);
 }
 
 static vec_mask lanes_below(int count) {

@@ -236,6 +236,10 @@ static void load_strip(const iso_cpu_call *call, chunk at, float *strip) {
     for (int y = ISO_MAX(top, 0); count > 0 && y < ISO_MIN(top + window->size[0], shape.height); y++) {
         const float *from =
             call->work->input + ((at.line / lines * shape.height + y) * shape.width + first) * channels;
+        /* The same piece of the next line, which the next strip adds. */
+        for (int i = 0; y == top + window->size[0] - 1 && y + 1 < shape.height && i < count * channels;
+             i += LINE_FLOATS)
+            __builtin_prefetch(from + shape.width * channels + i);
         float *to = strip + (first - left) * step + (y - top) * channels;
         if (channels == 3)
             copy_pixels(to, step, from, count, 3);
@@ -282,6 +286,7 @@ static void forward_chunk(void *context, int64_t index, int thread) {
         .a_depth_step = 1,
         .b = packed_weights(call->op, false),
         .c = gemm_plain(outputs, self->output.row_floats),
+        .hungry = true,
         .ahead = {share_ahead(call, &self->input, call->input->value, at, 1),
                   share_ahead(call, &self->output, call->output->value, at, 1)},
     });
@@ -311,7 +316,8 @@ static void backward_chunk(const iso_cpu_call *call, int64_t index, float *input
         .b = gemm_plain(outputs, self->output.row_floats),
         .c = gemm_packed(weight_gradient, self->input.used, self->output.floats),
         .accumulate = accumulate,
-        .ahead = {share_ahead(call, &self->output, call->output->value, at, 1),
+        .hungry = true,
+        .ahead = {share_ahead(call, &self->output, call->output->norm ? call->output->value : NULL, at, 1),
                   share_ahead(call, &self->output, call->output->gradient, at, 1)},
     });
     if (!call->input->needs_gradient)
@@ -325,6 +331,7 @@ static void backward_chunk(const iso_cpu_call *call, int64_t index, float *input
         .a_depth_step = 1,
         .b = packed_weights(call->op, true),
         .c = gemm_plain(inputs, self->input.row_floats),
+        .hungry = true,
         .ahead = {share_ahead(call, &self->input, call->input->value, at, 1),
                   share_ahead(call, &self->input, call->input->gradient, at, 1)},
     });
