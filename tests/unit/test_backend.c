@@ -387,6 +387,47 @@ static void teams_give_the_same_bits(void **state) {
     }
 }
 
+/* Any layer after any other, on sizes that fit nothing. Each keeps an image of at least one pixel. */
+static void random_networks_match_the_reference(void **state) {
+    (void)state;
+    static const char *const pieces[] = {"conv: 5",
+                                         "conv: 16",
+                                         "conv: {filters: 9, size: 1}",
+                                         "conv: {filters: 8, stride: 2}",
+                                         "conv: {filters: 4, size: [1, 4]}",
+                                         "transposed_conv: {filters: 7, size: 2, stride: 2}",
+                                         "transposed_conv: {filters: 3, size: [3, 1], stride: [2, 1]}",
+                                         "batch_norm: 0.01",
+                                         "batch_norm: 0.01",
+                                         "relu",
+                                         "clipped_relu: 0.7",
+                                         "leaky_relu",
+                                         "sigmoid",
+                                         "dropout: 0.25",
+                                         "max_pool: {size: 3, stride: 2, padding: 1}",
+                                         "avg_pool: 1",
+                                         "max_pool: 1"};
+    const char *wanted = getenv("ISOTRAIN_TEST_NETWORKS");
+    for (uint64_t i = 0; i < (wanted ? strtoull(wanted, NULL, 10) : 25); i++) {
+        uint32_t draws[10];
+        iso_random_fill(&(iso_random){.sample = i}, 0, draws, ISO_COUNT(draws));
+        const char *five[5];
+        for (int k = 0; k < 5; k++)
+            five[k] = pieces[draws[k] % ISO_COUNT(pieces)];
+        bool labels = draws[5] % 2;
+        char *layers = iso_format("[%s, %s, %s, conv: 8, %s, %s%s", five[0], five[1], five[2], five[3],
+                                  five[4], labels ? HEAD : "]");
+        iso_shape input = {1 + draws[6] % 9, 1 + draws[7] % 11, 1 + draws[8] % 6, false};
+        network net = {layers, "loss", input, 2 + draws[9] % 4, labels ? LABELS : MSE, layers, 0};
+        assert_true(matches_reference(&net, 1, true) || matches_reference(&net, 2, true));
+        problem p = pose(&net, 3);
+        unsetenv("ISOTRAIN_MAX_ISA");
+        compare_teams(&p, true);
+        drop_problem(&p);
+        free(layers);
+    }
+}
+
 static void a_nan_reaches_the_loss(void **state) {
     (void)state;
     static const network net = {
@@ -408,6 +449,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_match_the_reference),
         cmocka_unit_test(teams_give_the_same_bits),
+        cmocka_unit_test(random_networks_match_the_reference),
         cmocka_unit_test(a_nan_reaches_the_loss),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,7 +15,7 @@ static iso_cpu_map plain_map(iso_shape shape, int lanes) {
 }
 
 /* Sets op->type, and returns how many layers it takes. Where no type can start at this layer (batch
- * norm after a ReLU, a pool on the input), a copy makes a fresh map to start from. */
+ * norm after a ReLU, most convolutions of the input), a copy makes a fresh map to start from. */
 static int choose_type(const iso_cpu_kernels *kernels, iso_cpu_op *op, int layers_left) {
     const iso_cpu_op_type *types[] = {kernels->winograd, kernels->matmul, kernels->pool,
                                       kernels->library,  kernels->copy,   kernels->reference};

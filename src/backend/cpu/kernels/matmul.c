@@ -54,7 +54,11 @@ static int accepts(const iso_cpu_op *op, int layers_left) {
     case ISO_LAYER_DENSE:
         return 1;
     case ISO_LAYER_FLATTEN:
-        return layers_left > 1 && layer[1].kind == ISO_LAYER_DENSE ? 2 : 0;
+        /* Where much of each pixel is padding, it is cheaper to flatten first. */
+        return layers_left > 1 && layer[1].kind == ISO_LAYER_DENSE &&
+                       3 * op->input->stride <= 4 * layer->input.channels
+                   ? 2
+                   : 0;
     case ISO_LAYER_CONV:
         return layer->conv.groups == 1 && tiles_exactly(&layer->window, layer->input, layer->output);
     case ISO_LAYER_TRANSPOSED_CONV:

@@ -6,7 +6,7 @@ static int accepts(const iso_cpu_op *op, int layers_left) {
     (void)layers_left;
     const iso_layer *layer = op->layer;
     bool folds = layer->kind == ISO_LAYER_RELU || layer->kind == ISO_LAYER_CLIPPED_RELU;
-    return !op->first && !folds && layer->weight == ISO_NO_WEIGHTS;
+    return !folds && layer->weight == ISO_NO_WEIGHTS;
 }
 
 static size_t pair_floats(const iso_cpu_op *op) {
@@ -23,9 +23,10 @@ static iso_status create(iso_cpu_op *op, const iso_program_options *options, iso
 
 static iso_layer_call load_sample(const iso_cpu_call *call, int64_t sample, float *scratch) {
     map_run run = map_samples(call->input, sample, 1, scratch);
-    iso_map_load(call->input, &run);
     iso_layer_call one = sample_call(call, sample);
-    one.input = scratch;
+    if (!call->op->first)
+        iso_map_load(call->input, &run);
+    one.input = call->op->first ? call->work->input + run.first * run.row_floats : scratch;
     one.output = scratch + map_dense_floats(call->input, 1);
     return one;
 }
