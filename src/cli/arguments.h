@@ -12,6 +12,8 @@ enum {
     ISO_FLAGS_RECIPE = 1 << 1,
     ISO_FLAGS_RESULTS = 1 << 2,
     ISO_FLAGS_RUN_FOLDER = 1 << 3,
+    ISO_FLAGS_PREVIEW = 1 << 6,
+    ISO_FLAGS_BENCH = 1 << 7,
 };
 
 typedef struct {
@@ -24,6 +26,8 @@ typedef struct {
     int argc;
     char **argv;
     iso_word_list operands, settings;
+    const char *split, *only, *seconds;
+    int count;
     int processes, threads;
     int loader_threads; /* -1 when not given */
     const char *hosts, *device, *out;
@@ -39,6 +43,8 @@ typedef struct {
 } iso_command;
 
 extern const iso_command iso_command_train, iso_command_eval;
+
+extern const iso_command iso_command_preview, iso_command_bench;
 
 /* argv[1] is the command's name. Release `arguments` after a failure too. */
 iso_status iso_arguments_parse(const iso_command *command, int argc, char **argv, iso_arguments *arguments,

@@ -16,6 +16,10 @@ double iso_clock_thread_seconds(void) {
     return read_clock(CLOCK_THREAD_CPUTIME_ID);
 }
 
+double iso_clock_process_seconds(void) {
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
+}
+
 void iso_sleep_seconds(double seconds) {
     time_t whole = (time_t)seconds;
     struct timespec span = {whole, (long)((seconds - (double)whole) * 1e9)};

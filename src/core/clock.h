@@ -7,6 +7,9 @@ double iso_clock_seconds(void);
 /* Processor time used by the calling thread. */
 double iso_clock_thread_seconds(void);
 
+/* The same, over all threads of the process. */
+double iso_clock_process_seconds(void);
+
 void iso_sleep_seconds(double seconds);
 
 #endif

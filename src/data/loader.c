@@ -32,6 +32,7 @@ typedef struct {
     uint32_t epoch;
     int64_t first_place;
     int count, begun, loading; /* samples: in all, given to a thread so far, and not back yet */
+    int filled;                /* the most samples that it has ever held */
     int failed_at;             /* the first sample that failed; `count` if none has */
     iso_error error;
     float *input, *target;
@@ -85,7 +86,8 @@ static slot *open_slot(iso_loader *self, slot *preferred, int64_t number, int64_
     opened->epoch = step.epoch;
     opened->first_place = places.first;
     opened->count = opened->failed_at = (int)(places.end - places.first);
-    opened->begun = 0;
+    opened->begun = self->options.replay ? ISO_MIN(opened->filled, opened->count) : 0;
+    opened->filled = ISO_MAX(opened->filled, opened->count);
     return opened;
 }
 

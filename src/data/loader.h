@@ -28,6 +28,7 @@ typedef struct {
     /* Background threads. With 0, each worker loads what it acquires, which costs least when the
      * workers already fill the cores and the files are in memory. */
     int threads;
+    bool replay; /* for timing compute alone: a buffer that has been filled is never filled again */
 } iso_loader_options;
 
 /* The fields of iso_work. The memory is the loader's, and valid until the release. */

@@ -55,6 +55,18 @@ iso_sample_shape iso_pipeline_shape(const iso_pipeline *pipeline, iso_sample_sha
     return input;
 }
 
+iso_image iso_pipeline_normalization(const iso_pipeline *pipeline) {
+    const iso_image plain =
+        iso_image_view((iso_sample_shape){0, 0, pipeline->channels}, ISO_DEPTH_FLOAT, NULL);
+    iso_image image = plain;
+    for (const iso_stage *stage = pipeline->stages; stage < pipeline->stages + pipeline->count; stage++)
+        if (stage->transform == &iso_transform_normalize)
+            stage->transform->apply(&(iso_transform_call){.options = stage->options}, &image, NULL);
+        else if (stage->transform == &iso_transform_rescale)
+            image = plain;
+    return image;
+}
+
 static iso_transform_call make_call(const iso_pass *pass, const iso_stage *stage) {
     iso_transform_call call = {stage->options, pass->pipeline->training, pass->random, pass->scratch, NULL};
     call.random.purpose = ISO_RANDOM_TRANSFORM;

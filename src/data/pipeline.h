@@ -33,6 +33,9 @@ void iso_pipeline_clear(iso_pipeline *pipeline);
 /* What becomes of an image of this shape. A height of 0, given or returned, stands for "it varies". */
 iso_sample_shape iso_pipeline_shape(const iso_pipeline *pipeline, iso_sample_shape input);
 
+/* An empty image whose origin and divisor undo `normalize`: before = after * divisor + origin. */
+iso_image iso_pipeline_normalization(const iso_pipeline *pipeline);
+
 /* One sample's way through a pipeline. */
 typedef struct {
     const iso_pipeline *pipeline;

@@ -57,7 +57,7 @@ static iso_status update_weights(iso_trainer *trainer, double rate, iso_leaf_rec
     return status;
 }
 
-static iso_status run_step(iso_trainer *trainer, const iso_step *step, iso_error *error) {
+iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_error *error) {
     const iso_workers *workers = trainer->workers;
     const iso_recipe *recipe = trainer->recipe;
     iso_train_state *state = &trainer->state;
@@ -85,7 +85,7 @@ static iso_status run_step(iso_trainer *trainer, const iso_step *step, iso_error
     trainer->update_seconds += ended - computed;
     trainer->waiting_seconds += iso_group_wait_seconds(workers->group) - waited;
     trainer->background_seconds += iso_loader_background_seconds(trainer->loader) - background;
-    if (workers->rank == 0) {
+    if (trainer->metrics) {
         iso_step_record record = {.step = state->step,
                                   .epoch = (int64_t)step->epoch + 1,
                                   .samples = step->samples,
@@ -161,7 +161,7 @@ iso_status iso_trainer_loop(iso_trainer *trainer, iso_error *error) {
     iso_loader_start(trainer->loader, state->step, trainer->end_step);
     while (!status && state->step < trainer->end_step && !iso_trainer_out_of_patience(trainer)) {
         iso_step step = iso_plan_step(&trainer->plan, state->step);
-        status = run_step(trainer, &step, error);
+        status = iso_trainer_step(trainer, &step, error);
         bool due = every == ISO_EVERY_EPOCH ? step.ends_epoch : state->step % every == 0;
         if (!status && due && trainer->validator)
             status = validate(trainer, true, error);

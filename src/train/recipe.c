@@ -245,6 +245,19 @@ iso_status iso_recipe_load(const char *path, const char *const *settings, int se
     return status;
 }
 
+iso_status iso_recipe_load_without_model(const char *path, const char *const *settings, int setting_count,
+                                         iso_recipe **recipe, iso_error *error) {
+    const char **all = iso_allocate((size_t)setting_count + 1, sizeof *all);
+    if (!all)
+        return iso_fail_memory(error);
+    for (int i = 0; i < setting_count; i++)
+        all[i] = settings[i];
+    all[setting_count] = "model=null";
+    iso_status status = iso_recipe_load(path, all, setting_count + 1, recipe, error);
+    free(all);
+    return status;
+}
+
 void iso_recipe_destroy(iso_recipe *recipe) {
     if (!recipe)
         return;

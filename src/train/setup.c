@@ -147,16 +147,26 @@ static iso_status create_loaders(iso_trainer *trainer, iso_error *error) {
                                   .ranks = workers->ranks,
                                   .workers = trainer->teams,
                                   .threads = workers->loader_threads};
+    if (trainer->bench == ISO_BENCH_DATA) {
+        options.workers = 1;
+        options.threads += workers->threads - 1;
+    } else if (trainer->bench == ISO_BENCH_COMPUTE) {
+        options.threads = 0;
+        options.replay = true;
+    }
     iso_status status = iso_loader_create(&options, &trainer->loader, error);
-    if (!status && trainer->info->samples[ISO_SPLIT_VALIDATION] > 0)
+    if (!status && trainer->program && trainer->info->samples[ISO_SPLIT_VALIDATION] > 0)
         status = iso_trainer_create_scorer(trainer, ISO_SPLIT_VALIDATION, &trainer->validator, error);
     return status;
 }
 
-/* All that a process does without the others. */
-static iso_status build(iso_trainer *trainer, iso_error *error) {
+iso_status iso_trainer_build(iso_trainer *trainer, iso_error *error) {
     iso_recipe *recipe = trainer->recipe;
     iso_status status = open_data(trainer, error);
+    if (!status && trainer->bench == ISO_BENCH_DATA) {
+        status = plan_steps(trainer, error);
+        return status ? status : create_loaders(trainer, error);
+    }
     if (!status)
         status = iso_network_build(recipe->layers, recipe->loss, trainer->info, &trainer->network, error);
     if (!status)
@@ -220,7 +230,7 @@ iso_status iso_trainer_setup(iso_trainer *trainer, const char *run_folder, bool 
     bool leads = trainer->workers->rank == 0;
     iso_error mismatch = {0};
     trainer->latest_step = -1;
-    iso_status status = iso_group_agree(group, build(trainer, error), error);
+    iso_status status = iso_group_agree(group, iso_trainer_build(trainer, error), error);
     if (!status)
         status = iso_trainer_compare_processes(trainer, &mismatch, error);
     if (status)

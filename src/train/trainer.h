@@ -3,6 +3,7 @@
 #define ISO_TRAIN_TRAINER_H
 
 #include "optim/optimizer.h"
+#include "train/bench.h"
 #include "train/network.h"
 #include "train/run_folder.h"
 #include "train/scorer.h"
@@ -35,6 +36,7 @@ typedef struct {
     const iso_workers *workers;
     iso_recipe *recipe;
     iso_observer observer;
+    iso_bench_part bench; /* both halves, unless iso_bench times one */
 
     iso_data *data;
     const iso_data_info *info;
@@ -71,6 +73,12 @@ iso_status iso_trainer_loop(iso_trainer *trainer, iso_error *error);
 iso_status iso_trainer_finish(iso_trainer *trainer, iso_summary *summary, iso_error *error);
 
 void iso_trainer_release(iso_trainer *trainer);
+
+/* Collective: one step of the loop. */
+iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_error *error);
+
+/* Not collective. The part of the set-up that a process does alone, which writes nothing. */
+iso_status iso_trainer_build(iso_trainer *trainer, iso_error *error);
 
 /* Not collective. */
 iso_status iso_trainer_create_scorer(const iso_trainer *trainer, iso_split split, iso_scorer **scorer,

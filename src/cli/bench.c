@@ -1,0 +1,87 @@
+/* isotrain bench */
+#include "train/bench.h"
+
+#include "cli/job.h"
+#include "core/scalar.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char *const part_names[] = {"both", "data", "compute"};
+
+typedef struct {
+    iso_recipe *recipe;
+    iso_bench_part part;
+    double seconds;
+    bool json;
+} benchmark;
+
+static iso_status print_result(const benchmark *job, const iso_workers *workers,
+                               const iso_bench_result *result, iso_error *error) {
+    static const char *const doings[] = {"loading and training", "loading alone", "training alone"};
+    double speed = (double)result->samples / result->seconds;
+    double cost = result->samples > 0 ? result->processor_seconds / (double)result->samples : 0;
+    if (job->json)
+        printf("{\"measured\": \"%s\", \"samples_per_second\": %.6g, \"processor_seconds_per_sample\": %.6g, "
+               "\"samples\": %" PRId64 ", \"seconds\": %.6g, \"processes\": %d, \"threads\": %d}\n",
+               part_names[job->part], speed, cost, result->samples, result->seconds, workers->ranks,
+               workers->threads);
+    else
+        printf("%s: %.1f samples/s, %.3g ms of processor time each (%" PRId64 " samples in %.1f s)\n",
+               doings[job->part], speed, cost * 1e3, result->samples, result->seconds);
+    return iso_flush_output(error);
+}
+
+static iso_status bench(void *context, const iso_workers *workers, iso_error *error) {
+    const benchmark *job = context;
+    if (workers->rank == 0) {
+        char text[128];
+        iso_describe_workers(workers, text, sizeof text);
+        fprintf(stderr, "timing %s for %g s\n", text, job->seconds);
+        iso_print_launch_warning(workers);
+    }
+    iso_bench_result result;
+    iso_status status = iso_bench(workers, job->recipe, job->part, job->seconds, &result, error);
+    if (status)
+        return status;
+    status = workers->rank == 0 ? print_result(job, workers, &result, error) : ISO_OK;
+    return iso_group_agree(workers->group, status, error);
+}
+
+static iso_status prepare(const iso_arguments *arguments, benchmark *job, iso_error *error) {
+    const char *only = arguments->only, *seconds = arguments->seconds ? arguments->seconds : "5";
+    job->part = !only ? ISO_BENCH_BOTH : strcmp(only, "data") == 0 ? ISO_BENCH_DATA : ISO_BENCH_COMPUTE;
+    if (only && strcmp(only, part_names[job->part]) != 0)
+        return iso_fail(error, ISO_ERROR_USAGE, "--only takes data or compute, not '%s'", only);
+    if (!iso_real_parse(seconds, &job->seconds) || !(job->seconds > 0))
+        return iso_fail(error, ISO_ERROR_USAGE, "--seconds takes a number above 0, not '%s'", seconds);
+    const char *path = arguments->operands.items[0];
+    const iso_word_list *settings = &arguments->settings;
+    if (job->part == ISO_BENCH_DATA)
+        return iso_recipe_load_without_model(path, settings->items, settings->count, &job->recipe, error);
+    return iso_recipe_load(path, settings->items, settings->count, &job->recipe, error);
+}
+
+static int run(const iso_arguments *arguments) {
+    benchmark context = {.json = arguments->json};
+    iso_job job = {bench, &context, ISO_GROUP_TIMEOUT_SECONDS};
+    iso_error error = {0};
+    if (!prepare(arguments, &context, &error))
+        job.timeout_seconds = context.recipe->timeout_seconds;
+    int exit_status = iso_job_run(&job, arguments, &error);
+    iso_recipe_destroy(context.recipe);
+    return exit_status;
+}
+
+const iso_command iso_command_bench = {
+    .name = "bench",
+    .operands = "RECIPE|FOLDER",
+    .purpose = "Measure how many samples a second a recipe loads and trains",
+    .examples = "  isotrain bench pets.yaml -n 2\n"
+                "  isotrain bench pets.yaml --only data --set data.cache=off --json\n",
+    .operands_least = 1,
+    .operands_most = 1,
+    .flags = ISO_FLAGS_BENCH | ISO_FLAGS_RECIPE | ISO_FLAGS_COMPUTE | ISO_FLAGS_RESULTS,
+    .run = run,
+};

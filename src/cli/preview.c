@@ -1,0 +1,67 @@
+/* isotrain preview */
+#include "data/preview.h"
+
+#include "cli/job.h"
+#include "train/recipe.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    DEFAULT_COUNT = 16
+};
+
+static iso_status read_flags(const iso_arguments *arguments, iso_preview_options *options, iso_error *error) {
+    const char *ending = arguments->out ? strrchr(arguments->out, '.') : NULL;
+    if (!ending || (strcasecmp(ending, ".png") != 0 && strcasecmp(ending, ".npy") != 0))
+        return iso_fail(error, ISO_ERROR_USAGE, "preview needs --out FILE.png or --out FILE.npy");
+    options->path = arguments->out;
+    options->format = strcasecmp(ending, ".png") == 0 ? ISO_PREVIEW_PNG : ISO_PREVIEW_NPY;
+    options->count = arguments->count ? arguments->count : DEFAULT_COUNT;
+    for (options->split = ISO_SPLIT_TRAIN; options->split < ISO_SPLITS; options->split++)
+        if (!arguments->split || strcmp(arguments->split, iso_split_name(options->split)) == 0)
+            return ISO_OK;
+    return iso_fail(error, ISO_ERROR_USAGE, "--split takes train, validation or test, not '%s'",
+                    arguments->split);
+}
+
+static iso_status preview(const iso_arguments *arguments, iso_error *error) {
+    iso_preview_options options = {0};
+    iso_recipe *recipe = NULL;
+    iso_data *data = NULL;
+    int written = 0;
+    iso_status status = read_flags(arguments, &options, error);
+    if (!status)
+        status = iso_recipe_load_without_model(arguments->operands.items[0], arguments->settings.items,
+                                               arguments->settings.count, &recipe, error);
+    if (!status) {
+        options.seed = (uint64_t)recipe->seed;
+        status = iso_data_open(recipe->data, &(iso_data_options){.folder = recipe->folder}, &data, error);
+    }
+    if (!status)
+        status = iso_preview_write(data, &options, &written, error);
+    if (!status)
+        fprintf(stderr, "wrote %d sample%s of data.%s to %s\n", written, written == 1 ? "" : "s",
+                iso_split_name(options.split), options.path);
+    iso_data_destroy(data);
+    iso_recipe_destroy(recipe);
+    return status;
+}
+
+static int run(const iso_arguments *arguments) {
+    iso_error error = {0};
+    return preview(arguments, &error) ? iso_job_refuse(&error) : 0;
+}
+
+const iso_command iso_command_preview = {
+    .name = "preview",
+    .operands = "RECIPE|FOLDER --out FILE",
+    .purpose = "Write the first inputs, as the model gets them, to a picture or an array",
+    .examples = "  isotrain preview pets.yaml --out pets.png\n"
+                "  isotrain preview pets.yaml --out inputs.npy --split validation --count 100\n",
+    .operands_least = 1,
+    .operands_most = 1,
+    .flags = ISO_FLAGS_PREVIEW | ISO_FLAGS_RECIPE,
+    .run = run,
+};

@@ -1,0 +1,190 @@
+#include "data/preview.h"
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "data/internal.h"
+#include "data/loader.h"
+
+#include <math.h>
+#include <png.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    GAP = 2, /* pixels around each picture */
+    BACKGROUND = 128,
+    NPY_HEADER_BYTES = 128,
+};
+
+typedef struct {
+    int count;
+    iso_sample_shape input_shape, target_shape;
+    float *inputs, *targets; /* channels last */
+} samples;
+
+static void append(samples *all, const iso_micro_batch *batch, int most) {
+    size_t inputs = iso_sample_shape_size(all->input_shape),
+           targets = iso_sample_shape_size(all->target_shape);
+    int taken = ISO_MIN(batch->samples, most - all->count);
+    memcpy(all->inputs + all->count * inputs, batch->input, taken * inputs * sizeof(float));
+    if (batch->target)
+        memcpy(all->targets + all->count * targets, batch->target, taken * targets * sizeof(float));
+    all->count += taken;
+}
+
+static iso_status gather(iso_data *data, const iso_preview_options *options, samples *all, iso_error *error) {
+    int64_t available = data->info.samples[options->split];
+    int most = (int)ISO_MIN(options->count, available);
+    *all = (samples){.input_shape = data->info.input, .target_shape = data->info.target};
+    all->inputs = iso_allocate(most, iso_sample_shape_size(all->input_shape) * sizeof(float));
+    all->targets = iso_allocate(most, iso_sample_shape_size(all->target_shape) * sizeof(float));
+    if (!all->inputs || !all->targets)
+        return iso_fail_memory(error);
+    iso_loader_options loading = {
+        .data = data,
+        .split = options->split,
+        .plan = {.samples = available, .batch = 1, .micro_batch = 1, .seed = options->seed},
+        .training = options->split == ISO_SPLIT_TRAIN,
+        .ranks = 1,
+        .workers = 1,
+    };
+    iso_loader *loader = NULL;
+    iso_status status = iso_loader_create(&loading, &loader, error);
+    if (status == ISO_OK)
+        iso_loader_start(loader, 0, available);
+    for (int64_t step = 0; status == ISO_OK && step < available && all->count < most; step++) {
+        iso_micro_batch batch;
+        status = iso_loader_acquire(loader, 0, step, 0, &batch, error);
+        if (status == ISO_OK)
+            append(all, &batch, most);
+        iso_loader_release(loader, 0);
+    }
+    iso_loader_destroy(loader);
+    if (status == ISO_OK && all->count == 0)
+        return iso_fail(error, ISO_ERROR_DATA, "every file of data.%s is broken",
+                        iso_split_name(options->split));
+    return status;
+}
+
+/* Version 1.0: a magic word, the length of the rest of the header, and a padded Python literal. */
+static void make_npy_header(const samples *all, char header[NPY_HEADER_BYTES]) {
+    static const char magic[] = {(char)0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, NPY_HEADER_BYTES - 10, 0};
+    iso_sample_shape shape = all->input_shape;
+    memcpy(header, magic, sizeof magic);
+    size_t used =
+        sizeof magic + snprintf(header + sizeof magic, NPY_HEADER_BYTES - sizeof magic,
+                                "{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d, %d, %d)}",
+                                all->count, shape.channels, shape.height, shape.width);
+    memset(header + used, ' ', NPY_HEADER_BYTES - used);
+    header[NPY_HEADER_BYTES - 1] = '\n';
+}
+
+static iso_status write_npy(const samples *all, const char *path, iso_error *error) {
+    size_t size = iso_sample_shape_size(all->input_shape), channels = all->input_shape.channels;
+    size_t pixels = size / channels;
+    char header[NPY_HEADER_BYTES];
+    make_npy_header(all, header);
+    float *planes = iso_allocate(size, sizeof(float));
+    iso_atomic_file *file = NULL;
+    iso_status status = planes ? iso_atomic_file_open(path, &file, error) : iso_fail_memory(error);
+    if (status == ISO_OK)
+        status = iso_atomic_file_write(file, header, sizeof header, error);
+    for (int i = 0; i < all->count && status == ISO_OK; i++) {
+        for (size_t c = 0; c < channels; c++)
+            for (size_t p = 0; p < pixels; p++)
+                planes[c * pixels + p] = all->inputs[i * size + p * channels + c];
+        status = iso_atomic_file_write(file, planes, size * sizeof(float), error);
+    }
+    if (status == ISO_OK)
+        status = iso_atomic_file_commit(file, error);
+    iso_atomic_file_close(file);
+    free(planes);
+    return status;
+}
+
+typedef struct {
+    uint8_t *pixels; /* RGB */
+    int64_t height, width;
+    iso_image undo; /* from iso_pipeline_normalization */
+} canvas;
+
+static bool is_picture(iso_sample_shape shape) {
+    return (shape.channels == 1 || shape.channels == 3) && (shape.height > 1 || shape.width > 1);
+}
+
+static void draw(const canvas *on, int64_t top, int64_t left, const float *values, iso_sample_shape shape) {
+    for (int y = 0; y < shape.height; y++) {
+        uint8_t *to = on->pixels + ((top + y) * on->width + left) * 3;
+        for (int x = 0; x < shape.width; x++, values += shape.channels)
+            for (int i = 0; i < 3; i++) {
+                int c = shape.channels == 1 ? 0 : i;
+                float value = values[c] * on->undo.divisor[c] + on->undo.origin[c];
+                *to++ = (uint8_t)lrintf(fminf(fmaxf(value, 0), 1) * UINT8_MAX);
+            }
+    }
+}
+
+static iso_status encode(const canvas *on, const char *path, iso_error *error) {
+    png_image png = {.version = PNG_IMAGE_VERSION,
+                     .width = (png_uint_32)on->width,
+                     .height = (png_uint_32)on->height,
+                     .format = PNG_FORMAT_RGB};
+    png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+    void *bytes = malloc(size);
+    iso_status status = bytes ? ISO_OK : iso_fail_memory(error);
+    if (status == ISO_OK && !png_image_write_to_memory(&png, bytes, &size, 0, on->pixels, 0, NULL))
+        status = iso_fail(error, ISO_ERROR_IO, "cannot make %s: %s", path, png.message);
+    if (status == ISO_OK)
+        status = iso_file_replace(path, bytes, size, error);
+    free(bytes);
+    return status;
+}
+
+static iso_status write_png(const samples *all, const iso_pipeline *pipeline, const char *path,
+                            iso_error *error) {
+    iso_sample_shape input = all->input_shape, target = all->target_shape;
+    if (!is_picture(input))
+        return iso_fail(error, ISO_ERROR_USAGE, "the inputs are not pictures; write them to a .npy file");
+    bool paired = is_picture(target);
+    int64_t cell_height = GAP + (paired ? ISO_MAX(input.height, target.height) : input.height);
+    int64_t cell_width = GAP + input.width + (paired ? GAP + target.width : 0);
+    int64_t columns = (int64_t)ceil(sqrt(all->count));
+    canvas on = {.height = iso_divide_up(all->count, columns) * cell_height + GAP,
+                 .width = columns * cell_width + GAP,
+                 .undo = iso_pipeline_normalization(pipeline)};
+    if (on.height * on.width > ISO_IMAGE_MAX_PIXELS)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "the grid would be past the limit of %d pixels; lower --count", ISO_IMAGE_MAX_PIXELS);
+    on.pixels = malloc(on.height * on.width * 3);
+    if (!on.pixels)
+        return iso_fail_memory(error);
+    memset(on.pixels, BACKGROUND, on.height * on.width * 3);
+    for (int i = 0; i < all->count; i++) {
+        int64_t top = GAP + i / columns * cell_height, left = GAP + i % columns * cell_width;
+        draw(&on, top, left, all->inputs + i * iso_sample_shape_size(input), input);
+        if (paired)
+            draw(&on, top, left + input.width + GAP, all->targets + i * iso_sample_shape_size(target),
+                 target);
+    }
+    iso_status status = encode(&on, path, error);
+    free(on.pixels);
+    return status;
+}
+
+iso_status iso_preview_write(iso_data *data, const iso_preview_options *options, int *written,
+                             iso_error *error) {
+    if (data->info.samples[options->split] == 0)
+        return iso_fail(error, ISO_ERROR_USAGE, "the recipe has no data.%s; choose another --split",
+                        iso_split_name(options->split));
+    const iso_pipeline *pipeline = options->split == ISO_SPLIT_TRAIN ? &data->training : &data->evaluation;
+    samples all;
+    iso_status status = gather(data, options, &all, error);
+    if (status == ISO_OK)
+        status = options->format == ISO_PREVIEW_NPY ? write_npy(&all, options->path, error)
+                                                    : write_png(&all, pipeline, options->path, error);
+    *written = all.count;
+    free(all.inputs);
+    free(all.targets);
+    return status;
+}
