@@ -11,9 +11,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+# The analyzer's default budget of 225,000 nodes a function takes longer than all the tests.
+FLAGS = ["-Wno-unknown-warning-option", "-Xclang", "-analyzer-config", "-Xclang", "max-nodes=15000"]
+
 
 def tidy(database: str, file: str) -> bool:
-    command = ["clang-tidy", "--quiet", "-p", database, "--extra-arg=-Wno-unknown-warning-option", file]
+    command = ["clang-tidy", "--quiet", "-p", database, *(f"--extra-arg={flag}" for flag in FLAGS), file]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode != 0:
         print(result.stdout, flush=True)

@@ -31,7 +31,6 @@ static int choose_type(const iso_cpu_kernels *kernels, iso_cpu_op *op, int layer
         }
     }
     op->type = kernels->copy;
-    op->layer = NULL;
     return 0;
 }
 
@@ -61,14 +60,12 @@ static void chain_ops(iso_cpu_plan *plan, const iso_graph *graph) {
         iso_cpu_op *op = &plan->ops[plan->count];
         iso_cpu_map *output = &plan->maps[plan->count + 1];
         *op = (iso_cpu_op){.layer = layer, .input = output - 1, .output = output, .first = plan->count == 0};
-        layer += choose_type(plan->kernels, op, (int)(end - layer));
-        if (op->layer)
-            op->layer = layer - 1;
-        *output = plain_map(op->layer ? op->layer->output : op->input->shape, plan->kernels->lanes);
-        output->needs_gradient =
-            op->input->needs_gradient || (op->layer && op->layer->weight != ISO_NO_WEIGHTS);
-        if (op->layer)
-            output->bias = op->layer->bias;
+        int taken = choose_type(plan->kernels, op, (int)(end - layer));
+        layer += taken;
+        op->layer = taken ? layer - 1 : NULL;
+        *output = plain_map(taken ? layer[-1].output : op->input->shape, plan->kernels->lanes);
+        output->needs_gradient = op->input->needs_gradient || (taken && layer[-1].weight != ISO_NO_WEIGHTS);
+        output->bias = taken ? layer[-1].bias : ISO_NO_WEIGHTS;
         layer = fold_layers(output, layer, end);
         plan->count++;
     } while (layer < end);

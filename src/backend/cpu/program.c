@@ -30,7 +30,7 @@ static iso_status compile(const iso_program_options *options, iso_program **prog
     *program = &self->base;
     self->base.backend = &iso_backend_cpu;
     self->options = *options;
-    iso_status status = iso_cpu_plan_build(&self->plan, &self->options, error);
+    iso_status status = iso_cpu_plan_build(&self->plan, options, error);
     if (status != ISO_OK)
         return status;
     bool uses_library = false;
