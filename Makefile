@@ -2,11 +2,14 @@
 # make deps                installs what the build and `make test` lack (docs/building.md)
 # make demo                trains on Fashion-MNIST with two processes
 # make test                also test-peers (against PyTorch), test-sanitize and lint
+# make fuzz                libFuzzer on each parser (docs/fuzzing.md)
 # make bench DATA=folder   isotrain and PyTorch side by side
 BUILD ?= build
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+FUZZ_SECONDS ?= 30
+FUZZ_TARGETS ?=
 
 # What scripts/deps put under .deps/ comes first. PYTHON may name an environment of your own.
 conda := $(CURDIR)/.deps/conda
@@ -26,7 +29,7 @@ downloaded = $(wildcard .deps/fashion-mnist)
 demo_data = $(if $(downloaded),--set data.train=$(downloaded)/train-images-idx3-ubyte.gz \
 	--set data.validation=$(downloaded)/t10k-images-idx3-ubyte.gz)
 
-.PHONY: all deps demo test test-peers test-sanitize lint bench clean
+.PHONY: all deps demo test test-peers test-sanitize fuzz lint bench clean
 .NOTPARALLEL:
 
 all:
@@ -57,6 +60,10 @@ test-sanitize: deps
 	$(call ctest,$(BUILD)-sanitize)
 	$(call pytest,$(BUILD)-sanitize,tests/cli)
 
+fuzz: deps-test-fuzz
+	@$(call compile,$(BUILD)-fuzz,-DISOTRAIN_FUZZ=ON -DCMAKE_C_COMPILER=clang,$(or $(FUZZ_TARGETS:%=fuzz_%),fuzz-targets))
+	$(python) tests/fuzzing.py $(BUILD)-fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 lint: deps-test-lint
 	@$(call compile,$(BUILD),,build.ninja)
 	$(c_files) | xargs clang-format --dry-run --Werror
@@ -70,4 +77,4 @@ bench: deps-peers all
 		--isotrain $(BUILD)/isotrain $(BENCH_FLAGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitize
+	rm -rf $(BUILD) $(BUILD)-sanitize $(BUILD)-fuzz

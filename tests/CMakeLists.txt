@@ -7,6 +7,7 @@ endif()
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 add_custom_target(unit-tests)
+add_subdirectory(fuzz)
 file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c tools/*.c)
 foreach(source ${programs})
   get_filename_component(name ${source} NAME_WE)
