@@ -6,23 +6,46 @@
 #include <libexif/exif-data.h>
 #include <string.h>
 
-/* A row without a function lets the error name the kind. */
+enum {
+    MAX_SIDE = 1 << 20,
+    MAX_EXIF_BYTES = 0xfffe, /* libexif reads no further */
+};
+
+#define SIGNATURE(text) text, sizeof(text) - 1
+
+/* A row without a function lets the error name the kind. The first match counts. */
 static const struct {
     const char *name;
     size_t offset;
     const char *signature;
+    size_t length;
     iso_status (*decode)(iso_decoding *decoding);
 } formats[] = {
-    {"JPEG", 0, "\xff\xd8\xff", iso_decode_jpeg},
-    {"PNG", 0, "\x89PNG", iso_decode_png},
-    {"GIF", 0, "GIF8", NULL},
-    {"WebP", 8, "WEBP", NULL},
-    {"TIFF", 0, "II*", NULL},
-    {"TIFF", 0, "MM", NULL},
-    {"BMP", 0, "BM", NULL},
-    {"PNM", 0, "P5", NULL},
-    {"PNM", 0, "P6", NULL},
-    {"HEIF or AVIF", 4, "ftyp", NULL},
+    {"JPEG", 0, SIGNATURE("\xff\xd8\xff"), iso_decode_jpeg},
+    {"PNG", 0, SIGNATURE("\x89PNG"), iso_decode_png},
+    {"GIF", 0, SIGNATURE("GIF8"), iso_decode_gif},
+    {"WebP", 8, SIGNATURE("WEBP"), iso_decode_webp},
+    {"TIFF", 0, SIGNATURE("II*\0"), iso_decode_tiff},
+    {"TIFF", 0, SIGNATURE("MM\0*"), iso_decode_tiff},
+    {"BigTIFF", 0, SIGNATURE("II+\0"), iso_decode_tiff},
+    {"BigTIFF", 0, SIGNATURE("MM\0+"), iso_decode_tiff},
+    {"BMP", 0, SIGNATURE("BM"), iso_decode_bmp},
+    {"PBM", 0, SIGNATURE("P1"), iso_decode_pnm},
+    {"PGM", 0, SIGNATURE("P2"), iso_decode_pnm},
+    {"PPM", 0, SIGNATURE("P3"), iso_decode_pnm},
+    {"PBM", 0, SIGNATURE("P4"), iso_decode_pnm},
+    {"PGM", 0, SIGNATURE("P5"), iso_decode_pnm},
+    {"PPM", 0, SIGNATURE("P6"), iso_decode_pnm},
+    {"PAM", 0, SIGNATURE("P7\n"), NULL},
+    {"AVIF", 4, SIGNATURE("ftypavi"), NULL},
+    {"HEIC", 4, SIGNATURE("ftyphe"), NULL},
+    {"HEIC or AVIF", 4, SIGNATURE("ftypmif1"), NULL},
+    {"HEIC or AVIF", 4, SIGNATURE("ftypmsf1"), NULL},
+    {"JPEG 2000", 4, SIGNATURE("jP  "), NULL},
+    {"JPEG 2000", 0, SIGNATURE("\xff\x4f\xff\x51"), NULL},
+    {"JPEG XL", 4, SIGNATURE("JXL "), NULL},
+    {"JPEG XL", 0, SIGNATURE("\xff\x0a"), NULL},
+    {"DICOM", 128, SIGNATURE("DICM"), NULL},
 };
 
 static iso_status run_decoder(iso_decoding *decoding) {
@@ -30,16 +53,16 @@ static iso_status run_decoder(iso_decoding *decoding) {
         return iso_fail(decoding->error, ISO_ERROR_DATA, "the file is empty");
     decoding->orientation = ISO_ORIENT_KEEP;
     for (size_t i = 0; i < ISO_COUNT(formats); i++) {
-        size_t length = strlen(formats[i].signature);
-        if (decoding->size < formats[i].offset + length ||
-            memcmp(decoding->bytes + formats[i].offset, formats[i].signature, length) != 0)
+        if (decoding->size < formats[i].offset + formats[i].length ||
+            memcmp(decoding->bytes + formats[i].offset, formats[i].signature, formats[i].length) != 0)
             continue;
         if (formats[i].decode)
             return formats[i].decode(decoding);
-        return iso_fail(decoding->error, ISO_ERROR_DATA, "%s images are not supported, only JPEG and PNG",
-                        formats[i].name);
+        return iso_fail(decoding->error, ISO_ERROR_DATA,
+                        "%s images are not supported; convert them to JPEG or PNG", formats[i].name);
     }
-    return iso_fail(decoding->error, ISO_ERROR_DATA, "the content is not a JPEG or PNG image");
+    return iso_fail(decoding->error, ISO_ERROR_DATA,
+                    "the content is not a JPEG, PNG, WebP, TIFF, GIF, BMP or PNM image");
 }
 
 iso_status iso_decode(const uint8_t *bytes, size_t size, const iso_decode_hints *hints, iso_scratch *scratch,
@@ -65,16 +88,24 @@ iso_status iso_decode_shape(const uint8_t *bytes, size_t size, iso_scratch *scra
 }
 
 iso_status iso_decoding_set_shape(iso_decoding *decoding, int64_t height, int64_t width, int channels) {
-    if (height * width > ISO_IMAGE_MAX_PIXELS)
+    if (height < 1 || width < 1)
+        return iso_fail(decoding->error, ISO_ERROR_DATA, "the header claims an image without pixels");
+    if (height > MAX_SIDE || width > MAX_SIDE || height * width > ISO_IMAGE_MAX_PIXELS)
         return iso_fail(decoding->error, ISO_ERROR_DATA,
-                        "the header claims %" PRId64 "x%" PRId64 " pixels, past the limit of %d", height,
-                        width, ISO_IMAGE_MAX_PIXELS);
+                        "the header claims %" PRId64 "x%" PRId64
+                        " pixels, past the limit of %d in all or %d a side",
+                        height, width, ISO_IMAGE_MAX_PIXELS, MAX_SIDE);
     decoding->image.shape = (iso_sample_shape){(int)height, (int)width, channels};
     return ISO_OK;
 }
 
 iso_status iso_decoding_read_exif(iso_decoding *decoding, const uint8_t *exif, size_t size) {
     static const char prefix[6] = "Exif\0"; /* which libexif expects */
+    if (size >= sizeof prefix && memcmp(exif, prefix, sizeof prefix) == 0) {
+        exif += sizeof prefix;
+        size -= sizeof prefix;
+    }
+    size = ISO_MIN(size, MAX_EXIF_BYTES);
     uint8_t *block = iso_scratch_take(decoding->scratch, sizeof prefix + size);
     ExifData *data = block ? exif_data_new() : NULL;
     if (!data)

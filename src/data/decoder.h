@@ -39,11 +39,20 @@ typedef struct {
 
 iso_status iso_decode_jpeg(iso_decoding *decoding);
 iso_status iso_decode_png(iso_decoding *decoding);
+iso_status iso_decode_webp(iso_decoding *decoding);
+iso_status iso_decode_tiff(iso_decoding *decoding);
+iso_status iso_decode_gif(iso_decoding *decoding);
+iso_status iso_decode_bmp(iso_decoding *decoding);
+iso_status iso_decode_pnm(iso_decoding *decoding);
+
+static inline iso_status iso_decoding_truncated(const iso_decoding *decoding, const char *format) {
+    return iso_fail(decoding->error, ISO_ERROR_DATA, "the %s file is truncated", format);
+}
 
 /* Sets image.shape, or refuses an image past the pixel limit. Call it before taking memory. */
 iso_status iso_decoding_set_shape(iso_decoding *decoding, int64_t height, int64_t width, int channels);
 
-/* Sets the orientation from an EXIF block, which starts at its TIFF header. */
+/* Sets the orientation from an EXIF block, with or without the "Exif" before its TIFF header. */
 iso_status iso_decoding_read_exif(iso_decoding *decoding, const uint8_t *exif, size_t size);
 
 #endif

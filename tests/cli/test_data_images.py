@@ -88,7 +88,7 @@ def change_jpeg_frame(content, offset, replacement):
     ("ending", "damage", "cause"),
     [
         ("jpg", lambda content: b"", "empty"),
-        ("jpg", lambda content: b"<html>Not found</html>", "not a JPEG or PNG"),
+        ("jpg", lambda content: b"<html>Not found</html>", "not a JPEG, PNG"),
         ("jpg", lambda content: b"GIF89a" + content, "GIF"),
         ("jpg", lambda content: content[:-200], "truncated"),
         ("jpg", lambda content: content[:100], "truncated"),

@@ -15,4 +15,6 @@ def model(layers, shapes, **metadata):
 def seeds():
     yield model(["flatten", {"dense": 2}], {"1.weight": [2, 4], "1.bias": [2]})
     yield model([{"conv": 1}], {"0.weight": [1, 1, 3, 3], "0.bias": [1]}, isotrain_fingerprint="0" * 16)
-    yield model(["batch_norm"], {f"0.{name}": [1] for name in ("weight", "bias", "running_mean", "running_var")})
+    yield model(
+        ["batch_norm"], {f"0.{name}": [1] for name in ("weight", "bias", "running_mean", "running_var")}
+    )

@@ -52,13 +52,29 @@ static void on_message(j_common_ptr info, int level) {
         on_error(info);
 }
 
+static iso_status too_many_scans(const reader *self) {
+    return iso_fail(self->decoding->error, ISO_ERROR_DATA, "the JPEG is past the limit of %d scans",
+                    MAX_SCANS);
+}
+
+/* For damaged files, in which libjpeg may find scans that count_scans does not. */
 static void on_progress(j_common_ptr info) {
     reader *self = info->client_data;
     if (self->info.input_scan_number <= MAX_SCANS)
         return;
-    self->status =
-        iso_fail(self->decoding->error, ISO_ERROR_DATA, "the JPEG is past the limit of %d scans", MAX_SCANS);
+    self->status = too_many_scans(self);
     longjmp(self->escape, 1);
+}
+
+/* Counts the scans from the first one's data on, so that too many cost neither time nor memory. */
+static int count_scans(const uint8_t *at, const uint8_t *end) {
+    int scans = 1;
+    while (scans <= MAX_SCANS && (at = memchr(at, 0xff, end - at)) && end - at >= 4 && at[1] != JPEG_EOI) {
+        bool has_length = at[1] >= 0xc0 && at[1] != 0xff && (at[1] < JPEG_RST0 || at[1] > JPEG_EOI);
+        scans += at[1] == 0xda;
+        at += has_length ? ISO_MIN(2 + (at[2] << 8 | at[3]), end - at) : 1;
+    }
+    return scans;
 }
 
 static iso_status read_header(reader *self) {
@@ -67,6 +83,9 @@ static iso_status read_header(reader *self) {
     jpeg_mem_src(info, decoding->bytes, decoding->size);
     jpeg_save_markers(info, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(info, TRUE);
+    if (jpeg_has_multiple_scans(info) &&
+        count_scans(info->src->next_input_byte, decoding->bytes + decoding->size) > MAX_SCANS)
+        return too_many_scans(self);
     if (info->out_color_space == JCS_UNKNOWN)
         return iso_fail(decoding->error, ISO_ERROR_DATA, "a JPEG of %d components is not supported",
                         info->num_components);

@@ -4,11 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MAX_SURPLUS_BYTES = 64 << 10 /* after the last row; libpng would inflate them all */
+};
+
 typedef struct {
     png_structp png;
     png_infop info;
     iso_decoding *decoding;
-    size_t offset;
+    size_t offset, surplus_bytes;
     bool out_of_memory; /* so that it is not taken for a broken file, and skipped */
     iso_status status;
 } reader;
@@ -37,21 +41,40 @@ static void read_bytes(png_structp png, png_bytep bytes, size_t count) {
     reader *self = png_get_io_ptr(png);
     if (count > self->decoding->size - self->offset)
         png_error(png, "the file is truncated");
+    uint32_t height = self->decoding->image.shape.height;
+    if (height && (png_get_current_row_number(png) >= height ||
+                   png_get_current_pass_number(png) >= PNG_INTERLACE_ADAM7_PASSES))
+        self->surplus_bytes += count;
+    if (self->surplus_bytes > MAX_SURPLUS_BYTES)
+        png_error(png, "the data after the last row is past the limit of 64 KiB");
     memcpy(bytes, self->decoding->bytes + self->offset, count);
     self->offset += count;
 }
 
+/* By hand, since some programs put the chunk after the pixels. A chunk is its length, name, bytes and CRC. */
+static iso_status read_exif(iso_decoding *decoding) {
+    for (size_t at = 8; at + 12 <= decoding->size;) {
+        const uint8_t *chunk = decoding->bytes + at;
+        size_t length = png_get_uint_32(chunk);
+        at += 12 + length;
+        if (at > decoding->size || memcmp(chunk + 4, "IEND", 4) == 0)
+            break;
+        if (memcmp(chunk + 4, "eXIf", 4) == 0)
+            return iso_decoding_read_exif(decoding, chunk + 8, length);
+    }
+    return ISO_OK;
+}
+
 static iso_status read_header(reader *self) {
+    /* Passes over all metadata, so that compressed text and profiles cost nothing. */
+    png_set_keep_unknown_chunks(self->png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_user_limits(self->png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     png_set_read_fn(self->png, self, read_bytes);
     png_read_info(self->png, self->info);
     bool colour = png_get_color_type(self->png, self->info) & PNG_COLOR_MASK_COLOR;
     iso_status status = iso_decoding_set_shape(self->decoding, png_get_image_height(self->png, self->info),
                                                png_get_image_width(self->png, self->info), colour ? 3 : 1);
-    png_bytep exif = NULL;
-    png_uint_32 exif_bytes = 0;
-    if (status == ISO_OK && png_get_eXIf_1(self->png, self->info, &exif_bytes, &exif))
-        status = iso_decoding_read_exif(self->decoding, exif, exif_bytes);
-    return status;
+    return status == ISO_OK ? read_exif(self->decoding) : status;
 }
 
 static iso_status read_pixels(reader *self) {

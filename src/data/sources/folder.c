@@ -108,7 +108,7 @@ bool iso_folder_ignores(const char *name) {
 /* Kinds without a decoder are listed too: an error is better than a class that silently lacks them. */
 static bool has_image_name(const char *name) {
     static const char *const endings[] = {"jpg",  "jpeg", "jpe", "jfif", "png", "gif", "webp", "tif",
-                                          "tiff", "bmp",  "pbm", "pgm",  "ppm", "pnm", "heic", "avif"};
+                                          "tiff", "bmp",  "pbm", "pgm",  "ppm", "pnm", "heic", "heif", "avif", "jxl", "jp2"};
     const char *dot = strrchr(name, '.');
     return dot && is_among(dot + 1, endings, ISO_COUNT(endings));
 }
