@@ -11,6 +11,10 @@ static iso_status add_stage(iso_pipeline *pipeline, iso_node *item, uint32_t pla
     iso_status status = iso_transform_find(item, &transform, &node, error);
     if (status != ISO_OK)
         return status;
+    for (int i = 0; i < pipeline->count && transform == &iso_transform_random_color; i++)
+        if (pipeline->stages[i].transform == &iso_transform_normalize)
+            return iso_node_fail(item, error,
+                                 "random_color works on values in [0, 1]; put it before normalize");
     void *options = iso_allocate(transform->options_bytes, 1);
     if (!options)
         return iso_fail_memory(error);

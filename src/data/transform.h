@@ -65,7 +65,8 @@ iso_status iso_transform_find(iso_node *item, const iso_transform **transform, i
                               iso_error *error);
 
 extern const iso_transform iso_transform_center_crop, iso_transform_gaussian_noise, iso_transform_normalize,
-    iso_transform_random_crop, iso_transform_random_flip, iso_transform_random_resized_crop,
+    iso_transform_random_affine, iso_transform_random_color, iso_transform_random_crop,
+    iso_transform_random_erase, iso_transform_random_flip, iso_transform_random_resized_crop,
     iso_transform_random_rot90, iso_transform_random_translate, iso_transform_rescale, iso_transform_resize,
     iso_transform_salt_and_pepper;
 

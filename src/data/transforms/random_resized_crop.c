@@ -1,11 +1,7 @@
 #include "core/memory.h"
-#include "data/transform.h"
+#include "data/transforms/draw.h"
 
 #include <math.h>
-
-enum {
-    ATTEMPTS = 10
-};
 
 typedef struct {
     int size[2];
@@ -22,26 +18,17 @@ static const iso_option table[] = {
     {0},
 };
 
-static bool is_range(const iso_reals *range) {
-    return range->count == 2 && range->values[0] <= range->values[1];
-}
-
 static iso_status prepare(void *options, const iso_node *node, int channels, iso_error *error) {
     (void)channels;
     const settings *self = options;
-    if (is_range(&self->scale) && is_range(&self->ratio))
-        return ISO_OK;
-    return iso_node_fail(node, error, "random_resized_crop: %s must be [least, most]",
-                         is_range(&self->scale) ? "ratio" : "scale");
+    iso_status status = iso_range_check(&self->scale, "random_resized_crop", "scale", node, error);
+    return status == ISO_OK ? iso_range_check(&self->ratio, "random_resized_crop", "ratio", node, error)
+                            : status;
 }
 
 static iso_sample_shape shape(const void *options, iso_sample_shape input) {
     const settings *self = options;
     return (iso_sample_shape){self->size[0], self->size[1], input.channels};
-}
-
-static double between(double least, double most, uint32_t word) {
-    return least + (most - least) * iso_random_unit(word);
 }
 
 /* The largest centred box whose aspect ratio is in range. */
@@ -51,20 +38,9 @@ static iso_box largest_box(const settings *self, iso_sample_shape input) {
     return iso_centred_box(input, size);
 }
 
-/* The area is uniform and the aspect ratio log-uniform; a box that does not fit is drawn again. */
 static iso_box draw_box(const settings *self, const iso_random *random, iso_sample_shape input) {
-    for (uint64_t attempt = 0; attempt < ATTEMPTS; attempt++) {
-        uint32_t words[4];
-        iso_random_fill(random, 4 * attempt, words, 4);
-        double share = between(self->scale.values[0], self->scale.values[1], words[0]);
-        double ratio = exp(between(log(self->ratio.values[0]), log(self->ratio.values[1]), words[1]));
-        double area = share * input.height * input.width;
-        int height = (int)lround(sqrt(area / ratio)), width = (int)lround(sqrt(area * ratio));
-        if (height >= 1 && height <= input.height && width >= 1 && width <= input.width)
-            return (iso_box){(int)iso_random_below(words[2], input.height - height + 1),
-                             (int)iso_random_below(words[3], input.width - width + 1), height, width};
-    }
-    return largest_box(self, input);
+    iso_box box;
+    return iso_draw_box(random, &self->scale, &self->ratio, input, &box) ? box : largest_box(self, input);
 }
 
 static iso_cut cut(const iso_transform_call *call, iso_sample_shape input) {
