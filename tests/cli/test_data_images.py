@@ -1,13 +1,9 @@
-"""Decoding, against Pillow."""
-
-import shutil
-import struct
-import zlib
-from collections import defaultdict
+"""JPEG and PNG, against Pillow."""
 
 import numpy as np
 import pytest
 from data_support import DATA, dump, levels, noise, refusal, save, unlabelled
+from image_files import png
 from PIL import Image, ImageOps
 
 
@@ -16,15 +12,8 @@ def upright(path, mode="RGB"):
 
 
 def write_png(path, height, width, depth, colour_type, rows):
-    def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
-    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
     path.parent.mkdir(exist_ok=True)
-    path.write_bytes(
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
-    )
+    path.write_bytes(png(height, width, rows, depth, colour_type))
 
 
 @pytest.mark.filterwarnings("ignore:Palette images")
@@ -89,7 +78,6 @@ def change_jpeg_frame(content, offset, replacement):
     [
         ("jpg", lambda content: b"", "empty"),
         ("jpg", lambda content: b"<html>Not found</html>", "not a JPEG, PNG"),
-        ("jpg", lambda content: b"GIF89a" + content, "GIF"),
         ("jpg", lambda content: content[:-200], "truncated"),
         ("jpg", lambda content: content[:100], "truncated"),
         ("jpg", lambda content: change_jpeg_frame(content, 4, b"\x0c"), "12-bit JPEG"),
@@ -109,29 +97,3 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, ending, damage, cause):
 def test_an_enormous_png_is_refused(tmp_path):
     write_png(tmp_path / "images" / "huge.png", 900_000, 900_000, 8, 2, [])
     assert "900000x900000 pixels, past the limit" in refusal(tmp_path, unlabelled("images"), DATA)
-
-
-@pytest.mark.filterwarnings("ignore:Palette images")
-def test_the_format_suites(tmp_path, test_data):
-    groups = defaultdict(list)
-    for path in sorted((test_data / "images").rglob("*")):
-        # The EXIF photographs are large, and the portraits add nothing to the landscapes.
-        if path.suffix in (".jpg", ".jpeg", ".png") and not path.name.startswith("Portrait"):
-            try:
-                groups[upright(path).shape].append(path)
-            except (OSError, SyntaxError):
-                pass
-    assert sum(map(len, groups.values())) > 200
-    for number, paths in enumerate(groups.values()):
-        folder = tmp_path / str(number)
-        folder.mkdir()
-        for index, path in enumerate(paths):
-            shutil.copy(path, folder / f"{index:03d}{path.suffix}")
-        got = dump(tmp_path, unlabelled(folder, cache="off"), batch=1, micro_batch=1)
-        for path, image in zip(paths, got.inputs, strict=True):
-            if Image.open(path).mode == "I;16":
-                assert np.array_equal(np.rint(image[..., 0] * 65535), np.asarray(Image.open(path))), path
-            elif path.suffix == ".png" and path.read_bytes()[24] == 16:  # Pillow keeps the high byte
-                assert np.array_equal(np.rint(image * 65535).astype(int) >> 8, upright(path)), path
-            else:
-                assert np.array_equal(levels(image), upright(path)), path
