@@ -174,8 +174,8 @@ static void load(const settings *run, iso_data **data, json_t *report) {
     int64_t end = run->epochs * iso_plan_steps_per_epoch(&plan), samples = 0, skipped = 0;
     iso_loader *loaders[64] = {0};
     for (int rank = 0; rank < run->ranks; rank++) {
-        iso_loader_options options = {data[rank], run->split, plan,         training,
-                                      rank,       run->ranks, run->workers, run->threads};
+        iso_loader_options options = {data[rank], run->split,   plan,         training, rank,
+                                      run->ranks, run->workers, run->threads, false};
         check(iso_loader_create(&options, &loaders[rank], &error));
         iso_loader_start(loaders[rank], 0, 3); /* abandoned at once, with samples in flight */
         iso_loader_start(loaders[rank], run->first_step, end);
