@@ -11,7 +11,9 @@ HEIGHT, WIDTH = 21, 34
 
 
 def random_samples(bands=4, peak=255, size=(HEIGHT, WIDTH)):
-    return np.random.default_rng(0).integers(0, peak + 1, (*size, bands), np.uint16 if peak > 255 else np.uint8)
+    return np.random.default_rng(0).integers(
+        0, peak + 1, (*size, bands), np.uint16 if peak > 255 else np.uint8
+    )
 
 
 def encode(image, format, **options):
@@ -21,7 +23,9 @@ def encode(image, format, **options):
 
 
 def pack_bits(row, bits):
-    return np.packbits((row.reshape(-1, 1).astype(int) >> np.arange(bits)[::-1] & 1).astype(np.uint8)).tobytes()
+    return np.packbits(
+        (row.reshape(-1, 1).astype(int) >> np.arange(bits)[::-1] & 1).astype(np.uint8)
+    ).tobytes()
 
 
 def png_chunk(kind, body):
@@ -40,7 +44,9 @@ def bmp(height, width, bits, pixels, compression=0, table=b""):
 
 
 def pnm(kind, samples, peak):
-    header = f"P{kind}\n# a comment\n{samples.shape[1]} {samples.shape[0]}\n" + (f"{peak}\n" if kind != 1 else "")
+    header = f"P{kind}\n# a comment\n{samples.shape[1]} {samples.shape[0]}\n" + (
+        f"{peak}\n" if kind != 1 else ""
+    )
     if kind <= 3:
         return (header + ("" if kind == 1 else " ").join(map(str, samples.flat)) + "\n").encode()
     return header.encode() + samples.astype(">u2" if peak > 255 else "u1").tobytes()
@@ -64,7 +70,9 @@ def tiff(samples, photometric, bits=8, order="<", tile=0, planar=False, tags=Non
     sizes = [len(block) for block in blocks]
     offsets = [1024 + sum(sizes[:index]) for index in range(len(blocks))]
     entries = {256: [width], 257: [height], 258: [bits] * bands, 259: [1], 262: [photometric], 277: [bands]}
-    entries |= {322: [tile], 323: [tile], 324: offsets, 325: sizes} if tile else {273: offsets, 278: [8], 279: sizes}
+    entries |= (
+        {322: [tile], 323: [tile], 324: offsets, 325: sizes} if tile else {273: offsets, 278: [8], 279: sizes}
+    )
     entries |= {284: [1 + planar], **(tags or {})}
     head, extra = (b"II" if order == "<" else b"MM") + struct.pack(order + "HIH", 42, 8, len(entries)), b""
     for tag, values in sorted(entries.items()):
@@ -117,7 +125,10 @@ def by_hand(samples):
     yield "tiled planes.tif", tiff(samples, 2, tile=16, planar=True, tags={338: [2]})
     yield "premultiplied.tif", tiff(samples, 2, tags={338: [1]})
     yield "inverted 2 bits.tif", tiff(random_samples(1, 3), 0, bits=2)
-    yield "palette 4 bits.tif", tiff(random_samples(1, 15), 3, bits=4, tags={320: list(range(0, 48000, 1000))})
+    yield (
+        "palette 4 bits.tif",
+        tiff(random_samples(1, 15), 3, bits=4, tags={320: list(range(0, 48000, 1000))}),
+    )
 
 
 def shallow_files():

@@ -48,7 +48,9 @@ def test_a_folder_of_all_kinds_gives_pillows_pixels(tmp_path, mode):
     got = dump(tmp_path, unlabelled("images", channels=len(mode)))
     assert got.names() == sorted(files)
     expected = [np.atleast_3d(upright(files[name]).convert("RGB").convert(mode)) for name in got.names()]
-    assert [name for name, a, b in zip(got.names(), levels(got.inputs), expected, strict=True) if (a != b).any()] == []
+    assert [
+        name for name, a, b in zip(got.names(), levels(got.inputs), expected, strict=True) if (a != b).any()
+    ] == []
 
 
 GREY, COLOUR, TWELVE = random_samples(1, 65535), random_samples(4, 65535), random_samples(1, 4095)
@@ -106,7 +108,20 @@ def test_a_truncated_file_is_refused_or_has_lost_no_pixel(tmp_path):
     cuts = {
         f"{name} {size}": content[:size]
         for name, content in files.items()
-        for size in [len(content), 0, 1, 2, 5, 13, 20, 30, 60, len(content) // 2, len(content) - 9, len(content) - 1]
+        for size in [
+            len(content),
+            0,
+            1,
+            2,
+            5,
+            13,
+            20,
+            30,
+            60,
+            len(content) // 2,
+            len(content) - 9,
+            len(content) - 1,
+        ]
     }
     results = dict(zip(cuts, decode(tmp_path, write(tmp_path / "cuts", cuts)), strict=True))
     for cut, result in results.items():
@@ -129,7 +144,9 @@ def test_a_truncated_or_empty_file_is_named(tmp_path, format):
 
 def with_height_in_dnl(content):
     at = content.index(b"\xff\xc0") + 5
-    return content[:at] + b"\0\0" + content[at + 2 : -2] + b"\xff\xdc\0\4" + content[at : at + 2] + b"\xff\xd9"
+    return (
+        content[:at] + b"\0\0" + content[at + 2 : -2] + b"\xff\xdc\0\4" + content[at : at + 2] + b"\xff\xd9"
+    )
 
 
 UNSUPPORTED = {
@@ -164,6 +181,8 @@ REFUSED = {
         + [f"8x8x12_grayscale_{pattern}" for pattern in ("black", "check", "gray", "white")]
     },
 }
+# Pillow refuses these masks. The suite draws the same picture in every file.
+TWINS = {"bmpsuite-good/rgb32bf.bmp": "bmpsuite-good/rgb32.bmp"}
 
 
 def test_the_format_suites(tmp_path, test_data):
@@ -178,7 +197,7 @@ def test_the_format_suites(tmp_path, test_data):
                 upright(path.read_bytes())
             continue
         assert not isinstance(got, str), (name, got)
-        image = upright(path.read_bytes())
+        image = upright((root / TWINS.get(name, name)).read_bytes())
         assert got.itemsize == 1 + name.endswith(("16.png", "16bit.tiff")), name
         if image.mode.startswith("I;16"):  # Pillow's convert() would clip these
             assert np.array_equal(got[..., 0], image), name

@@ -11,10 +11,11 @@ from PIL import Image
 
 SMALL = Image.fromarray(random_samples(3))
 SIDE = 60_000
+SURPLUS = random_samples(200).tobytes()
 
 
 @pytest.fixture
-def capped(tmp_path, build):
+def capped(tmp_path):
     """Runs `isotrain preview` on a recipe's text, in 512 MiB of address space."""
     if b"__asan_init" in support.ISOTRAIN.read_bytes():
         pytest.skip("the address sanitizer reserves terabytes of address space, so it cannot run under a cap")
@@ -55,24 +56,26 @@ IMAGES = {
     "JPEG": (lambda: jpeg(SIDE), PIXELS),
     "PNG": (lambda: png(SIDE, SIDE, []), PIXELS),
     "WebP": (lambda: webp(SIDE), PIXELS),
-    "TIFF": (lambda: tiff(random_samples(1, size=(2, 2)), 1, tags={256: [SIDE], 257: [SIDE], 278: [SIDE]}), PIXELS),
+    "TIFF": (
+        lambda: tiff(random_samples(1, size=(2, 2)), 1, tags={256: [SIDE], 257: [SIDE], 278: [SIDE]}),
+        PIXELS,
+    ),
     "GIF": (lambda: overwrite(encode(SMALL, "GIF"), 6, "<HH", SIDE, SIDE), PIXELS),
     "BMP": (lambda: bmp(-SIDE, SIDE, 24, b""), PIXELS),
     "PNM": (lambda: b"P6 %d %d 255\n" % (SIDE, SIDE), PIXELS),
     "sides whose product overflows": (lambda: b"P5 4294967296 4294967296 255\n", "past the limit"),
     "one long row": (lambda: png(1, 1 << 28, [], 16, 6), "1048576 a side"),
     "JPEG scans": (lambda: jpeg(16_000, 5000), "limit of 1000 scans"),
-    "TIFF tiles": (lambda: tiff(random_samples(3), 2, tile=48, tags={322: [1 << 15], 323: [1 << 15]}), "tiles of"),
-    "TIFF strips beyond the file": (
-        lambda: tiff(random_samples(3, size=(2, 2)), 2, tags={256: [16_000], 257: [16_000], 259: [5], 278: [16_000], 279: [1 << 31]}),
-        "truncated",
+    "TIFF tiles": (
+        lambda: tiff(random_samples(3), 2, tile=48, tags={322: [1 << 15], 323: [1 << 15]}),
+        "tiles of",
     ),
     "TIFF thumbnails": (
         lambda: encode(SMALL, "TIFF", save_all=True, append_images=[SMALL] * 65, tiffinfo={254: 1}),
         "limit of 64 thumbnails",
     ),
-    "PNG data after the last row": (lambda: png(1, 1, [b"a"], surplus=bytes(80 << 20)), "limit of 64 KiB"),
-    "the same, interlaced": (lambda: png(1, 1, [b"a"], surplus=random_samples(99).tobytes() * 2, interlace=1), "limit of 64 KiB"),
+    "PNG data after the last row": (lambda: png(1, 1, [b"a"], surplus=SURPLUS), "limit of 64 KiB"),
+    "the same, interlaced": (lambda: png(1, 1, [b"a"], surplus=SURPLUS, interlace=1), "limit of 64 KiB"),
 }
 
 
@@ -84,13 +87,23 @@ def test_an_image_past_a_limit(tmp_path, capped, name):
     assert words in message and "a.png" in message
 
 
-@pytest.mark.parametrize(
-    "content",
-    [b"P6 16000 16000 255\nabc", b"P3 16000 16000 255\n1 2", bmp(16000, 16000, 24, b"abc"), bmp(16000, 16000, 8, b"\1\1", 1, bytes(1024))],
-    ids=["PPM", "PPM as text", "BMP", "BMP of runs"],
-)
-def test_a_large_claim_without_the_bytes_takes_no_memory(tmp_path, capped, content):
-    (tmp_path / "images" / "a.png").write_bytes(content)
+LARGE = 16_000
+CLAIMS = {
+    "PPM": b"P6 %d %d 255\nabc" % (LARGE, LARGE),
+    "PPM as text": b"P3 %d %d 255\n1 2" % (LARGE, LARGE),
+    "BMP": bmp(LARGE, LARGE, 24, b"abc"),
+    "BMP of runs": bmp(LARGE, LARGE, 8, b"\1\1", 1, bytes(1024)),
+    "TIFF strip": tiff(
+        random_samples(3, size=(2, 2)),
+        2,
+        tags={256: [LARGE], 257: [LARGE], 259: [5], 278: [LARGE], 279: [1 << 31]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CLAIMS)
+def test_a_large_claim_without_the_bytes_takes_no_memory(tmp_path, capped, name):
+    (tmp_path / "images" / "a.png").write_bytes(CLAIMS[name])
     assert "truncated" in capped("data: {train: images, target: input, transforms: [resize: [4, 4]]}")
 
 
@@ -116,7 +129,9 @@ def test_a_file_past_the_limit(tmp_path, capped):
 
 def test_a_transform_past_the_limit(tmp_path, capped):
     (tmp_path / "images" / "a.png").write_bytes(png(1, 9000, [bytes(9000)]))
-    assert "limit of 268435456" in capped("data: {train: images, target: input, transforms: [resize: 9000, center_crop: 4]}")
+    assert "limit of 268435456" in capped(
+        "data: {train: images, target: input, transforms: [resize: 9000, center_crop: 4]}"
+    )
 
 
 def test_folders_past_the_limit(tmp_path, capped):

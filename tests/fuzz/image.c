@@ -27,7 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     iso_sample_shape shape;
     iso_image first, second;
     if (iso_decode_shape(bytes, size, &scratch[0], &shape, NULL) == ISO_OK &&
-        iso_sample_shape_size(shape) <= MOST_VALUES && decode(bytes, size, shape, 0, &scratch[0], &first) == ISO_OK) {
+        iso_sample_shape_size(shape) <= MOST_VALUES &&
+        decode(bytes, size, shape, 0, &scratch[0], &first) == ISO_OK) {
         iso_status status = decode(bytes, size, shape, 0xff, &scratch[1], &second);
         assert(status == ISO_OK);
         for (int y = 0; y < shape.height; y++)
