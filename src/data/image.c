@@ -69,7 +69,8 @@ void iso_depth_widen(iso_depth depth, const void *numbers, float *floats, size_t
 }
 
 enum {
-    PATTERN = 96 /* a whole number of pixels and of vectors */
+    RUN = 24, /* a whole number of pixels and of vectors */
+    PATTERN = 4 * RUN,
 };
 
 /* A true division makes an image's extremes exactly 0 and 1, and hides behind the stores. */
@@ -84,6 +85,30 @@ ISO_VECTORIZED static void interpret_numbers(float *values, size_t count, const 
     }
 }
 
+#ifdef ISO_HAS_AVX2_VARIANTS
+/* Widens and interprets in one pass, in runs that hold whole pixels of 1 to 4 channels. The last run
+ * overlaps the one before it. */
+__attribute__((target("avx2"))) static void write_bytes_avx2(const iso_image *image, const float *origin,
+                                                             const float *divisor, float *values) {
+    __m256 origins[RUN / 8], divisors[RUN / 8];
+    memcpy(origins, origin, sizeof origins);
+    memcpy(divisors, divisor, sizeof divisors);
+    size_t count = (size_t)image->shape.width * image->shape.channels;
+    for (int y = 0; y < image->shape.height; y++, values += count) {
+        const uint8_t *row = iso_image_row(image, y);
+        for (size_t next = 0; next < count; next += RUN) {
+            size_t first = ISO_MIN(next, count - RUN);
+#pragma GCC unroll 3
+            for (size_t k = 0; k < RUN / 8; k++) {
+                __m256 numbers =
+                    _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(row + first + 8 * k)));
+                _mm256_storeu_ps(values + first + 8 * k, (numbers - origins[k]) / divisors[k]);
+            }
+        }
+    }
+}
+#endif
+
 void iso_image_write(const iso_image *image, float *values) {
     int channels = image->shape.channels;
     bool as_stored = image->depth == ISO_DEPTH_FLOAT && iso_image_is_plain(image);
@@ -94,6 +119,12 @@ void iso_image_write(const iso_image *image, float *values) {
         divisor[i] = image->divisor[c];
     }
     size_t count = (size_t)image->shape.width * channels;
+#ifdef ISO_HAS_AVX2_VARIANTS
+    if (image->depth == ISO_DEPTH_8 && count >= RUN && __builtin_cpu_supports("avx2")) {
+        write_bytes_avx2(image, origin, divisor, values);
+        return;
+    }
+#endif
     for (int y = 0; y < image->shape.height; y++, values += count) {
         iso_depth_widen(image->depth, iso_image_row(image, y), values, count);
         if (!as_stored)
@@ -159,12 +190,35 @@ static void gather_triples(uint8_t *to, const uint8_t *from, ptrdiff_t step, int
     memcpy(to + 3 * (count - 1), from + (count - 1) * step, 3);
 }
 
+#ifdef ISO_HAS_AVX2_VARIANTS
+/* Five pixels a move, from `last` leftwards. Its 16th byte belongs to a sixth pixel, so there must be one. */
+__attribute__((target("avx2"))) static int mirror_triples_avx2(uint8_t *to, const uint8_t *last, int count) {
+    const __m128i order = _mm_setr_epi8(13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0);
+    ptrdiff_t x = 0;
+    for (; x + 6 <= count; x += 5)
+        _mm_storeu_si128((__m128i *)(to + 3 * x),
+                         _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(last - 3 * x - 13)), order));
+    return (int)x;
+}
+#endif
+
+static void mirror_triples(uint8_t *to, const uint8_t *last, int count) {
+    ptrdiff_t done = 0;
+#ifdef ISO_HAS_AVX2_VARIANTS
+    if (__builtin_cpu_supports("avx2"))
+        done = mirror_triples_avx2(to, last, count);
+#endif
+    gather_triples(to + 3 * done, last - 3 * done, -3, count - (int)done);
+}
+
 /* Copies pixels that lie `step` bytes apart. A constant size turns memcpy into a move. */
 static void gather_row(uint8_t *to, const uint8_t *from, ptrdiff_t step, int count, size_t pixel_bytes) {
     if (step == (ptrdiff_t)pixel_bytes)
         memcpy(to, from, count * pixel_bytes);
     else if (pixel_bytes == 1)
         gather(to, from, step, count, 1);
+    else if (pixel_bytes == 3 && step == -3)
+        mirror_triples(to, from, count);
     else if (pixel_bytes == 3)
         gather_triples(to, from, step, count);
     else if (pixel_bytes == 12)

@@ -32,7 +32,7 @@ static bool plan_axis(iso_axis *plan, int from, int to, int offset, int count, i
         return false;
     for (int i = 0; i < count; i++) {
         double centre = (offset + i + 0.5) * scale, sum = 0, *weights = plan->weights + (size_t)i * taps;
-        int first = plan->first[i] = ISO_MIN(ISO_MAX((int)floor(centre - reach + 0.5), 0), from - taps);
+        int first = plan->first[i] = ISO_MIN((int)ISO_MAX(centre - reach + 0.5, 0), from - taps);
         for (int t = 0; t < taps; t++) {
             weights[t] = filter_value(filter, (first + t - centre + 0.5) * squeeze);
             sum += weights[t];
@@ -86,6 +86,10 @@ static bool resample(iso_image *image, int height, int width, iso_box kept, iso_
     if (!pixels || !plan_axis(&across, from.width, width, kept.left, kept.width, filter, scratch) ||
         !plan_axis(&down, from.height, height, kept.top, kept.height, filter, scratch))
         return false;
+#ifdef ISO_HAS_AVX2_VARIANTS
+    if (source.depth == ISO_DEPTH_8 && from.channels == 3 && __builtin_cpu_supports("avx2"))
+        return iso_resample_rgb_avx2(&source, &across, &down, pixels, scratch);
+#endif
     return source.depth == ISO_DEPTH_8 ? iso_resample_bytes(&source, &across, &down, pixels, scratch)
                                        : resample_deep(&source, &across, &down, pixels, scratch);
 }

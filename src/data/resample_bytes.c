@@ -12,8 +12,7 @@
 #endif
 
 enum {
-    FRACTION_BITS = 22, /* leaves 8 bits for the level, one for overshoot and one for the sign */
-    HALF = 1 << (FRACTION_BITS - 1),
+    HALF = 1 << (ISO_WEIGHT_BITS - 1),
     BAND = 4,  /* rows filtered across together, sharing each weight */
     GROUP = 3, /* rows summed in one pass down */
 };
@@ -36,7 +35,7 @@ static int32_t *fix_weights(const iso_axis *axis, iso_scratch *scratch) {
     size_t count = (size_t)axis->count * axis->taps;
     int32_t *fixed = iso_scratch_take(scratch, count * sizeof(int32_t));
     for (size_t i = 0; fixed && i < count; i++)
-        fixed[i] = (int32_t)(axis->weights[i] * (1 << FRACTION_BITS) + (axis->weights[i] < 0 ? -0.5 : 0.5));
+        fixed[i] = iso_fix_weight(axis->weights[i]);
     return fixed;
 }
 
@@ -98,7 +97,7 @@ ISO_VECTORIZED static void resample_down(int32_t *sums, bool add, const int32_t 
 }
 
 static inline int32_t to_level(int32_t sum) {
-    int32_t level = (sum + HALF) >> FRACTION_BITS;
+    int32_t level = (sum + HALF) >> ISO_WEIGHT_BITS;
     level = level < 0 ? 0 : level;
     return level > UINT8_MAX ? UINT8_MAX : level;
 }
