@@ -25,6 +25,7 @@ typedef struct block {
 
 struct iso_cache {
     _Atomic(const entry *) *entries;
+    int64_t keys;
     atomic_bool full;
     pthread_mutex_t mutex; /* for the members below */
     block *blocks;
@@ -40,6 +41,7 @@ iso_cache *iso_cache_create(int64_t keys, size_t budget_bytes) {
         return NULL;
     pthread_mutex_init(&cache->mutex, NULL);
     cache->budget_bytes = budget_bytes - (size_t)keys * sizeof(entry *);
+    cache->keys = keys;
     cache->entries = iso_allocate(keys, sizeof(entry *));
     if (cache->entries)
         return cache;
@@ -61,7 +63,9 @@ void iso_cache_destroy(iso_cache *cache) {
 }
 
 bool iso_cache_get(const iso_cache *cache, int64_t key, iso_image *image) {
-    const entry *found = cache ? atomic_load_explicit(&cache->entries[key], memory_order_acquire) : NULL;
+    if (!cache || key >= cache->keys)
+        return false;
+    const entry *found = atomic_load_explicit(&cache->entries[key], memory_order_acquire);
     if (found)
         *image = iso_image_view(found->shape, found->depth, found->pixels);
     return found != NULL;
@@ -100,7 +104,7 @@ static entry *reserve(iso_cache *cache, size_t bytes) {
 /* Two threads may put one key, around an epoch's end. Their pixels are equal, so either may win. */
 void iso_cache_put(iso_cache *cache, int64_t key, const iso_image *image) {
     assert(iso_image_is_plain(image));
-    if (!iso_cache_has_room(cache))
+    if (!iso_cache_has_room(cache) || key >= cache->keys)
         return;
     size_t row_bytes = image->shape.width * iso_image_pixel_bytes(image);
     entry *added = reserve(cache, iso_round_up(sizeof(entry) + row_bytes * image->shape.height, 8));

@@ -16,7 +16,7 @@ void iso_cache_destroy(iso_cache *cache);
 /* The pixels live as long as the cache. */
 bool iso_cache_get(const iso_cache *cache, int64_t key, iso_image *image);
 
-/* Copies a plain image, if it fits. */
+/* Copies a plain image, if it fits and its key is below `keys`. */
 void iso_cache_put(iso_cache *cache, int64_t key, const iso_image *image);
 
 /* False once an image has not fitted. */

@@ -5,6 +5,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+enum {
+    MOST_CACHED_OF_PACK = 1 << 22 /* which keeps the cache's table within 32 MiB */
+};
+
 static iso_status build_pipelines(iso_data *data, iso_node *training, iso_node *evaluation,
                                   iso_error *error) {
     iso_pipeline_clear(&data->training);
@@ -82,6 +86,7 @@ static iso_status fill_info(iso_data *data, iso_error *error) {
         if (!dataset)
             continue;
         info->samples[split] = dataset->count;
+        info->packed[split] = dataset->census != NULL;
         info->hash = iso_dataset_hash(dataset, info->hash + (uint64_t)split);
         if (data->target == ISO_TARGET_LABEL) {
             info->classes = dataset->classes;
@@ -124,6 +129,16 @@ static iso_status finish(iso_data *data, iso_node *training, iso_node *evaluatio
     return data->evaluation_list ? fill_info(data, error) : iso_fail_memory(error);
 }
 
+static iso_status order_shards(iso_data *data, const iso_node *node, int64_t window, iso_error *error) {
+    data->info.shards = (iso_shard_order){data->splits[ISO_SPLIT_TRAIN]->shard_samples, window};
+    if (data->info.shards.samples > 0)
+        return ISO_OK;
+    return iso_node_fail(
+        iso_node_get(node, "shuffle"), error,
+        "data.shuffle: shards needs tar shards or a pack; make one with isotrain pack, or use "
+        "full");
+}
+
 static iso_status open_recipe(iso_data *data, iso_node *node, const iso_data_options *options,
                               iso_error *error) {
     iso_data_settings settings;
@@ -138,11 +153,15 @@ static iso_status open_recipe(iso_data *data, iso_node *node, const iso_data_opt
     status = build_pipelines(data, settings.transforms, evaluation, error);
     if (status == ISO_OK)
         status = open_splits(data, &settings, options->folder, error);
+    if (status == ISO_OK && settings.shuffle_window)
+        status = order_shards(data, node, settings.shuffle_window, error);
     if (status == ISO_OK)
         status = finish(data, settings.transforms, evaluation, error);
-    const int64_t *samples = data->info.samples;
+    int64_t keys = data->info.samples[0] + data->info.samples[1] + data->info.samples[2];
+    if (data->info.packed[0] || data->info.packed[1] || data->info.packed[2])
+        keys = ISO_MIN(keys, MOST_CACHED_OF_PACK);
     if (status == ISO_OK)
-        data->cache = iso_cache_create(samples[0] + samples[1] + samples[2], settings.cache_bytes);
+        data->cache = iso_cache_create(keys, settings.cache_bytes);
     return status;
 }
 

@@ -28,6 +28,7 @@ void iso_dataset_release(iso_dataset *dataset) {
     for (int i = 0; i < dataset->classes; i++)
         free(dataset->class_names[i]);
     free(dataset->class_names);
+    free(dataset->census);
     free(dataset);
 }
 
@@ -43,6 +44,8 @@ iso_status iso_dataset_add_class(iso_dataset *dataset, const char *name, iso_err
 
 int64_t *iso_dataset_count_labels(const iso_dataset *dataset) {
     int64_t *counts = iso_allocate(dataset->classes, sizeof *counts);
+    if (counts && dataset->census)
+        return memcpy(counts, dataset->census->label_counts, dataset->classes * sizeof *counts);
     for (int64_t i = 0; counts && i < dataset->count; i++)
         counts[dataset->methods->label(dataset, i)]++;
     return counts;
@@ -51,10 +54,43 @@ int64_t *iso_dataset_count_labels(const iso_dataset *dataset) {
 uint64_t iso_dataset_hash(const iso_dataset *dataset, uint64_t hash) {
     for (int i = 0; i < dataset->classes; i++)
         hash = XXH3_64bits_withSeed(dataset->class_names[i], strlen(dataset->class_names[i]), hash);
+    if (dataset->census)
+        return XXH3_64bits_withSeed(&dataset->count, sizeof dataset->count, hash + dataset->census->hash);
     for (int64_t i = 0; i < dataset->count; i++) {
         char name[PATH_MAX];
         dataset->methods->name(dataset, i, false, name, sizeof name);
         hash = XXH3_64bits_withSeed(name, strlen(name), hash + (uint64_t)dataset->methods->label(dataset, i));
     }
     return hash;
+}
+
+iso_status iso_dataset_add_census(iso_dataset *dataset, iso_error *error) {
+    dataset->census = calloc(1, sizeof(iso_census) + dataset->classes * sizeof(int64_t));
+    return dataset->census ? ISO_OK : iso_fail_memory(error);
+}
+
+void iso_census_add_shape(iso_census *census, iso_sample_shape shape) {
+    for (int i = 0; i < census->shape_count; i++)
+        if (iso_sample_shape_equal(census->shapes[i], shape))
+            return;
+    if (census->shape_count < ISO_CENSUS_SHAPES)
+        census->shapes[census->shape_count++] = shape;
+}
+
+iso_status iso_dataset_read_label(const iso_dataset *dataset, int64_t index, int32_t *label,
+                                  iso_error *error) {
+    if (dataset->storage && dataset->storage->read_label)
+        return dataset->storage->read_label(dataset, index, label, error);
+    *label = dataset->methods->label(dataset, index);
+    return ISO_OK;
+}
+
+int64_t iso_dataset_stored_at(const iso_dataset *dataset, int64_t place) {
+    return dataset->storage && dataset->storage->stored_at ? dataset->storage->stored_at(dataset, place)
+                                                           : place;
+}
+
+void iso_dataset_read_ahead(const iso_dataset *dataset, int64_t index) {
+    if (dataset->storage && dataset->storage->read_ahead)
+        dataset->storage->read_ahead(dataset, index);
 }

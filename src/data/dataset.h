@@ -11,6 +11,7 @@ typedef struct {
     const uint8_t *encoded; /* an image file's bytes, or NULL when `image` holds the sample */
     size_t encoded_bytes;
     iso_image image;
+    uint64_t applied; /* from a pack: the signature of the transforms that it has been through, else 0 */
 } iso_record;
 
 typedef struct iso_dataset iso_dataset;
@@ -28,6 +29,25 @@ typedef struct {
     void (*clear)(iso_dataset *self);
 } iso_dataset_methods;
 
+/* For samples that lie in shards. Call them through the iso_dataset_ functions of the same names. */
+typedef struct {
+    iso_status (*read_label)(const iso_dataset *self, int64_t index, int32_t *label, iso_error *error);
+    int64_t (*stored_at)(const iso_dataset *self, int64_t place);
+    void (*read_ahead)(const iso_dataset *self, int64_t index);
+} iso_storage_methods;
+
+enum {
+    ISO_CENSUS_SHAPES = 16
+};
+
+/* What a dataset that may be too large to walk knows of itself. Whoever finds one visits no sample. */
+typedef struct {
+    uint64_t hash;
+    int shape_count;
+    iso_sample_shape shapes[ISO_CENSUS_SHAPES]; /* the first that differ */
+    int64_t label_counts[];
+} iso_census;
+
 /* The first member of each source and view. Without labels, all samples are in one class named "". */
 struct iso_dataset {
     const iso_dataset_methods *methods;
@@ -37,6 +57,10 @@ struct iso_dataset {
     int classes;
     char **class_names;
     size_t class_capacity;
+    /* All optional. */
+    const iso_storage_methods *storage;
+    int64_t shard_samples; /* in a full shard */
+    iso_census *census;
 };
 
 /* A zeroed struct of `bytes` with one reference; NULL when memory runs out. */
@@ -53,6 +77,20 @@ int64_t *iso_dataset_count_labels(const iso_dataset *dataset);
 /* Continues `hash` over the names and labels, in order. */
 uint64_t iso_dataset_hash(const iso_dataset *dataset, uint64_t hash);
 
+/* Gives the dataset an empty census, once its classes are complete. */
+iso_status iso_dataset_add_census(iso_dataset *dataset, iso_error *error);
+void iso_census_add_shape(iso_census *census, iso_sample_shape shape);
+
+/* A pack reads its labels from disk. Where that fails, `label` gives 0 and this gives the error. */
+iso_status iso_dataset_read_label(const iso_dataset *dataset, int64_t index, int32_t *label,
+                                  iso_error *error);
+
+/* The sample at a place in the order of storage. */
+int64_t iso_dataset_stored_at(const iso_dataset *dataset, int64_t place);
+
+/* Advice that the sample and those stored beside it will soon be read. */
+void iso_dataset_read_ahead(const iso_dataset *dataset, int64_t index);
+
 /* Views. Each holds its own reference to what it shows. */
 
 /* Takes the malloc'ed `indexes`, on failure too. */
@@ -68,5 +106,10 @@ iso_status iso_dataset_concatenate(iso_dataset *const *parts, size_t count, cons
  * parent's order. `draw` tells apart several splits with one seed. */
 iso_status iso_dataset_split(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
                              iso_dataset **taken, iso_dataset **rest, iso_error *error);
+
+/* The same in constant memory, for a parent with a census: `fraction` of each block of the storage is
+ * drawn, whatever the labels. Both are in the order of storage, block by block. */
+iso_status iso_dataset_split_blocks(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
+                                    iso_dataset **taken, iso_dataset **rest, iso_error *error);
 
 #endif

@@ -96,6 +96,22 @@ static bool has_work(const slot *in) {
     return in && in->state != SLOT_FREE && in->begun < in->failed_at;
 }
 
+/* Under `shuffle: shards`, each sample that is loaded asks for the one that the sweep reaches a window later.
+ * In the first window, and after a resume, a sample's own neighbours are still missing. */
+static int64_t choose_sample(const iso_loader_options *options, uint32_t epoch, int64_t place) {
+    const iso_plan *plan = &options->plan;
+    int64_t chosen = iso_plan_sample(plan, epoch, place);
+    if (!plan->shuffle || !plan->shards.window)
+        return chosen;
+    const iso_dataset *dataset = options->data->splits[options->split];
+    int64_t index = iso_dataset_stored_at(dataset, chosen);
+    int64_t later = place + ISO_MIN(plan->shards.window, plan->samples);
+    int64_t ahead = iso_plan_sweep(plan, epoch + (later >= plan->samples), later % plan->samples);
+    iso_dataset_read_ahead(dataset, index);
+    iso_dataset_read_ahead(dataset, iso_dataset_stored_at(dataset, ahead));
+    return index;
+}
+
 /* Called with the mutex, which it lets go meanwhile. */
 static void load_next_sample(iso_loader *self, slot *in, iso_scratch *scratch) {
     int i = in->begun++;
@@ -104,7 +120,7 @@ static void load_next_sample(iso_loader *self, slot *in, iso_scratch *scratch) {
     pthread_mutex_unlock(&self->mutex);
 
     const iso_loader_options *options = &self->options;
-    int64_t index = iso_plan_sample(&options->plan, in->epoch, in->first_place + i);
+    int64_t index = choose_sample(options, in->epoch, in->first_place + i);
     iso_sample_request request = {options->split, options->training, options->plan.seed, in->epoch, index};
     iso_sample sample = {.input = in->input + i * self->input_size,
                          .target = in->target ? in->target + i * self->target_size : NULL};

@@ -4,6 +4,8 @@
 #include "data/decoder.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
 
 static iso_status add_stage(iso_pipeline *pipeline, iso_node *item, uint32_t place, iso_error *error) {
     const iso_transform *transform = NULL;
@@ -28,8 +30,13 @@ static iso_status add_stage(iso_pipeline *pipeline, iso_node *item, uint32_t pla
     bool fixed = transform->kind == ISO_TRANSFORM_GEOMETRY ||
                  (transform->kind == ISO_TRANSFORM_RANDOM_CROP && !pipeline->training);
     pipeline->fixed += fixed && pipeline->fixed == pipeline->count;
-    pipeline->stages[pipeline->count++] = (iso_stage){transform, options, place};
-    return ISO_OK;
+    char *text = iso_node_to_json(item);
+    uint64_t before = pipeline->count ? pipeline->stages[pipeline->count - 1].signature : 0;
+    uint64_t signature = text ? XXH3_64bits_withSeed(text, strlen(text), before) : 0;
+    pipeline->stages[pipeline->count++] = (iso_stage){transform, options, place, signature};
+    status = text ? ISO_OK : iso_fail_memory(error);
+    free(text);
+    return status;
 }
 
 iso_status iso_pipeline_build(iso_node *list, size_t items, int channels, bool training,
@@ -69,6 +76,13 @@ iso_image iso_pipeline_normalization(const iso_pipeline *pipeline) {
         else if (stage->transform == &iso_transform_rescale)
             image = plain;
     return image;
+}
+
+int iso_pipeline_applied(const iso_pipeline *pipeline, const iso_record *record) {
+    for (int i = 0; record->applied && i < pipeline->fixed; i++)
+        if (pipeline->stages[i].signature == record->applied)
+            return i + 1;
+    return 0;
 }
 
 static iso_transform_call make_call(const iso_pass *pass, const iso_stage *stage) {
@@ -111,9 +125,10 @@ static iso_box first_region(const void *context, iso_sample_shape shape) {
 iso_status iso_pipeline_begin(const iso_pass *pass, const iso_record *record, bool whole, iso_image *image) {
     const iso_pipeline *pipeline = pass->pipeline;
     iso_status status = ISO_OK;
+    int applied = iso_pipeline_applied(pipeline, record);
     *image = record->image;
     if (record->encoded) {
-        const iso_transform *first = pipeline->count ? pipeline->stages[0].transform : NULL;
+        const iso_transform *first = pipeline->count && !applied ? pipeline->stages[0].transform : NULL;
         iso_decode_hints hints = {
             .context = pass,
             .reduction = first && first->reduction && pipeline->training ? first_reduction : NULL,
@@ -124,7 +139,7 @@ iso_status iso_pipeline_begin(const iso_pass *pass, const iso_record *record, bo
     }
     if (status == ISO_OK && !iso_image_set_channels(image, pipeline->channels, pass->scratch))
         status = iso_fail_memory(pass->error);
-    for (int i = 0; i < pipeline->fixed && status == ISO_OK; i++)
+    for (int i = applied; i < pipeline->fixed && status == ISO_OK; i++)
         status = run_stage(pass, i, NULL, image);
     return status;
 }

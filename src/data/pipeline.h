@@ -13,7 +13,8 @@
 typedef struct {
     const iso_transform *transform;
     void *options;
-    uint32_t place; /* in the recipe's list; it keys the transform's random numbers */
+    uint32_t place;     /* in the recipe's list; it keys the transform's random numbers */
+    uint64_t signature; /* a hash of this stage and those before it */
 } iso_stage;
 
 typedef struct {
@@ -35,6 +36,9 @@ iso_sample_shape iso_pipeline_shape(const iso_pipeline *pipeline, iso_sample_sha
 
 /* An empty image whose origin and divisor undo `normalize`: before = after * divisor + origin. */
 iso_image iso_pipeline_normalization(const iso_pipeline *pipeline);
+
+/* How many of the first half's stages a record from a pack has been through. */
+int iso_pipeline_applied(const iso_pipeline *pipeline, const iso_record *record);
 
 /* One sample's way through a pipeline. */
 typedef struct {

@@ -39,9 +39,39 @@ iso_range iso_plan_micro_batch(const iso_plan *plan, const iso_step *step, int64
     return (iso_range){first, last ? step->first + step->samples : first + plan->micro_batch};
 }
 
+/* The instances of ISO_RANDOM_SHUFFLE. 0 is the full shuffle's. */
+enum {
+    ORDER_OF_SHARDS = 1,
+    PLACE_OF_SHORT_SHARD,
+    ORDER_IN_WINDOW,
+};
+
+/* The full shards are permuted, and the short last one goes into a drawn gap between them. */
+int64_t iso_plan_sweep(const iso_plan *plan, uint32_t epoch, int64_t place) {
+    int64_t size = plan->shards.samples, full = plan->samples / size, rest = plan->samples % size;
+    iso_random key = {plan->seed, ISO_RANDOM_SHUFFLE, PLACE_OF_SHORT_SHARD, epoch, 0};
+    int64_t gap = (int64_t)(iso_random_word(&key, 0) % ((uint64_t)full + 1)) * size;
+    if (place >= gap && place < gap + rest)
+        return full * size + place - gap;
+    if (place >= gap)
+        place -= rest;
+    key.instance = ORDER_OF_SHARDS;
+    iso_permutation order = iso_permutation_make(&key, full);
+    return iso_permutation_at(&order, place / size) * size + place % size;
+}
+
+static int64_t permute_in_window(const iso_plan *plan, uint32_t epoch, int64_t place) {
+    int64_t window = plan->shards.window, first = place - place % window;
+    iso_random key = {plan->seed, ISO_RANDOM_SHUFFLE, ORDER_IN_WINDOW, epoch, (uint64_t)first};
+    iso_permutation order = iso_permutation_make(&key, ISO_MIN(window, plan->samples - first));
+    return first + iso_permutation_at(&order, place - first);
+}
+
 int64_t iso_plan_sample(const iso_plan *plan, uint32_t epoch, int64_t place) {
     if (!plan->shuffle)
         return place;
+    if (plan->shards.window)
+        return iso_plan_sweep(plan, epoch, permute_in_window(plan, epoch, place));
     iso_random key = {.seed = plan->seed, .purpose = ISO_RANDOM_SHUFFLE, .epoch = epoch};
     iso_permutation order = iso_permutation_make(&key, plan->samples);
     return iso_permutation_at(&order, place);

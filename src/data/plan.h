@@ -10,6 +10,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* `shuffle: shards`, unless both are 0. The storage is cut into shards of `samples`, which are put in a keyed
+ * order; that sequence is cut into windows of `window` samples, each of which is permuted. */
+typedef struct {
+    int64_t samples, window;
+} iso_shard_order;
+
 /* The three counts are at least 1. */
 typedef struct {
     int64_t samples; /* in the split */
@@ -18,6 +24,7 @@ typedef struct {
     bool drop_last;
     bool shuffle;
     uint64_t seed; /* of the order, and of the loader's random transforms */
+    iso_shard_order shards;
 } iso_plan;
 
 typedef struct {
@@ -36,8 +43,12 @@ iso_step iso_plan_step(const iso_plan *plan, int64_t step);
 /* The places in the epoch's order that make a micro-batch of the step. */
 iso_range iso_plan_micro_batch(const iso_plan *plan, const iso_step *step, int64_t index);
 
-/* The sample at a place in an epoch's order. */
+/* The sample at a place in an epoch's order. Under `shuffle: shards`, samples count in the order of storage.
+ */
 int64_t iso_plan_sample(const iso_plan *plan, uint32_t epoch, int64_t place);
+
+/* Under `shuffle: shards`: the same before the windows are permuted, which is the order to read ahead in. */
+int64_t iso_plan_sweep(const iso_plan *plan, uint32_t epoch, int64_t place);
 
 /* How many samples the steps before `step` hold. */
 int64_t iso_plan_samples_before(const iso_plan *plan, int64_t step);

@@ -26,7 +26,8 @@ static iso_status load_file(iso_data *data, iso_split split, int64_t index, cons
     if (!iso_cache_get(cache, key, &image)) {
         iso_record record = {0};
         status = dataset->methods->read(dataset, index, SIZE_MAX, pass->scratch, &record, pass->error);
-        bool keep = iso_cache_has_room(cache) && (record.encoded || pass->pipeline->fixed > 0);
+        bool keep = iso_cache_has_room(cache) &&
+                    (record.encoded || pass->pipeline->fixed > iso_pipeline_applied(pass->pipeline, &record));
         if (status == ISO_OK)
             status = iso_pipeline_begin(pass, &record, keep || data->skip_broken, &image);
         if (status == ISO_OK && keep)
@@ -35,8 +36,8 @@ static iso_status load_file(iso_data *data, iso_split split, int64_t index, cons
     if (status == ISO_OK)
         status = iso_pipeline_finish(pass, image, data->info.input, sample->input, sample->target);
     if (status == ISO_OK)
-        sample->label = dataset->methods->label(dataset, index);
-    else
+        status = iso_dataset_read_label(dataset, index, &sample->label, pass->error);
+    if (status != ISO_OK)
         iso_error_name_sample(pass->error, dataset, index);
     return status;
 }

@@ -13,7 +13,12 @@
 
 const char *const iso_target_names[] = {"label", "input", NULL};
 static const char *const on_error_names[] = {"stop", "skip", NULL};
-static const char *const shuffle_names[] = {"off", "full", NULL};
+static const char *const shuffle_names[] = {"off", "full", "shards", NULL};
+
+enum {
+    SHUFFLE_SHARDS = 2,
+    DEFAULT_WINDOW = 10000,
+};
 
 typedef struct {
     iso_data_settings settings;
@@ -30,6 +35,7 @@ static const iso_option table[] = {
     {"channels", ISO_OPTION_INT, offsetof(keys, settings.channels), "3", 0, 0, NULL},
     {"on_error", ISO_OPTION_CHOICE, offsetof(keys, on_error), "stop", 0, 0, on_error_names},
     {"shuffle", ISO_OPTION_CHOICE, offsetof(keys, shuffle), "full", 0, 0, shuffle_names},
+    {"shuffle_window", ISO_OPTION_INT64, offsetof(keys, settings.shuffle_window), "", 1, 1e15, NULL},
     {"cache", ISO_OPTION_NODE, offsetof(keys, cache), "auto", 0, 0, NULL},
     {"transforms", ISO_OPTION_NODE, offsetof(keys, settings.transforms), "[]", 0, 0, NULL},
     {"eval_transforms", ISO_OPTION_NODE, offsetof(keys, settings.eval_transforms), "", 0, 0, NULL},
@@ -116,6 +122,8 @@ iso_status iso_data_settings_read(iso_node *node, const iso_data_options *option
     iso_status status = iso_options_read(table, "data", node, &read, error);
     if (status == ISO_OK)
         status = adopt_splits(node, &read.settings, options->folder, error);
+    if (status == ISO_OK && read.shuffle == SHUFFLE_SHARDS && !read.settings.shuffle_window)
+        status = iso_node_set(node, "shuffle_window", iso_node_scalar("%d", DEFAULT_WINDOW), error);
     if (status == ISO_OK)
         status = iso_options_read(table, "data", node, &read, error);
     if (status != ISO_OK)
@@ -123,6 +131,8 @@ iso_status iso_data_settings_read(iso_node *node, const iso_data_options *option
     *settings = read.settings;
     settings->skip_broken = read.on_error;
     settings->shuffle = read.shuffle;
+    if (read.shuffle != SHUFFLE_SHARDS)
+        settings->shuffle_window = 0;
     if (settings->channels != 1 && settings->channels != 3)
         return iso_node_fail(iso_node_get(node, "channels"), error, "data.channels must be 1 or 3");
     status = check_list(settings->transforms, error);

@@ -14,6 +14,7 @@ typedef struct {
     iso_target target;
     int channels;
     bool skip_broken, shuffle;
+    int64_t shuffle_window;                 /* 0 unless the shuffle is by shards */
     size_t cache_bytes;                     /* for this process */
     iso_node *transforms, *eval_transforms; /* lists; the second may be NULL */
 } iso_data_settings;

@@ -56,6 +56,31 @@ static iso_status check_sample(survey *self, const iso_pipeline *pipeline, const
                     input->width);
 }
 
+/* A pack's manifest lists its shapes. */
+static iso_status check_census(survey *self, const iso_pipeline *pipeline, iso_split split) {
+    const iso_census *census = self->data->splits[split]->census;
+    iso_sample_shape *input = &self->data->info.input;
+    for (int i = 0; i < census->shape_count; i++) {
+        iso_sample_shape stored = census->shapes[i], shape = iso_pipeline_shape(pipeline, stored);
+        if (!shape.height)
+            return iso_fail(
+                self->error, ISO_ERROR_USAGE,
+                "data.%s has images of %dx%d, and random_rot90 needs a square; resize or crop to one "
+                "first",
+                iso_split_name(split), stored.height, stored.width);
+        if (!input->height)
+            *input = shape;
+        if (!iso_sample_shape_equal(shape, *input))
+            return iso_fail(
+                self->error, ISO_ERROR_USAGE,
+                "some images of data.%s come out %dx%d (height x width), but the input is %dx%d; add "
+                "`resize: [%d, %d]` to data.transforms",
+                iso_split_name(split), shape.height, shape.width, input->height, input->width, input->height,
+                input->width);
+    }
+    return ISO_OK;
+}
+
 static iso_status check_split(survey *self, iso_split split) {
     iso_data *data = self->data;
     const iso_dataset *dataset = data->splits[split];
@@ -67,7 +92,9 @@ static iso_status check_split(survey *self, iso_split split) {
         return iso_fail(self->error, ISO_ERROR_USAGE,
                         "data.eval_transforms gives %dx%d images, but %s is %dx%d; make them agree",
                         shape.height, shape.width, self->witness, input->height, input->width);
-    for (int64_t i = 0; !shape.height && i < dataset->count; i++) {
+    if (!shape.height && dataset->census && check_census(self, pipeline, split) != ISO_OK)
+        return ISO_ERROR_USAGE;
+    for (int64_t i = 0; !shape.height && !dataset->census && i < dataset->count; i++) {
         iso_status status = check_sample(self, pipeline, dataset, i);
         if (status != ISO_OK) {
             iso_error_name_sample(self->error, dataset, i);
@@ -96,7 +123,7 @@ typedef struct {
 
 static iso_status add_sample(const iso_dataset *dataset, int64_t index, const iso_pass *pass,
                              moments *total) {
-    iso_record record;
+    iso_record record = {0};
     iso_image image;
     iso_scratch_reset(pass->scratch);
     iso_status status = dataset->methods->read(dataset, index, SIZE_MAX, pass->scratch, &record, pass->error);

@@ -26,6 +26,7 @@ static iso_status plan_steps(iso_trainer *trainer, iso_error *error) {
                                .micro_batch = (int)ISO_MIN(train->micro_batch, train->batch),
                                .drop_last = train->drop_last,
                                .shuffle = trainer->info->shuffle,
+                               .shards = trainer->info->shards,
                                .seed = (uint64_t)recipe->seed};
     trainer->steps_per_epoch = iso_plan_steps_per_epoch(&trainer->plan);
     if (trainer->steps_per_epoch == 0)

@@ -96,4 +96,7 @@ static inline bool iso_trainer_out_of_patience(const iso_trainer *trainer) {
     return patience > 0 && trainer->state.stale_validations >= patience;
 }
 
+/* Writes splits.csv. */
+iso_status iso_write_splits(const iso_data *data, const char *path, iso_error *error);
+
 #endif

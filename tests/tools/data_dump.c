@@ -170,7 +170,8 @@ static void load(const settings *run, iso_data **data, json_t *report) {
                      run->micro_batch,
                      false,
                      training && info->shuffle && !run->ordered,
-                     run->seed};
+                     run->seed,
+                     info->shards};
     int64_t end = run->epochs * iso_plan_steps_per_epoch(&plan), samples = 0, skipped = 0;
     iso_loader *loaders[64] = {0};
     for (int rank = 0; rank < run->ranks; rank++) {

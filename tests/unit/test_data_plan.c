@@ -42,7 +42,10 @@ static void every_sample_is_used_once_an_epoch(void **state) {
                          (int)draw(trial, 2, 9),
                          draw(trial, 3, 4) == 1,
                          true,
-                         trial};
+                         trial,
+                         {0, 0}};
+        if (trial % 3 == 0)
+            plan.shards = (iso_shard_order){draw(trial, 5, 40), draw(trial, 6, 60)};
         int64_t steps = iso_plan_steps_per_epoch(&plan), epoch = draw(trial, 4, 1000);
         int64_t used = plan.samples - (plan.drop_last ? plan.samples % plan.batch : 0);
         assert_int_equal(steps == 0, used == 0);
@@ -108,9 +111,49 @@ static void neighbours_are_unrelated_at_any_count(void **state) {
     }
 }
 
+/* The sweep jumps only from a shard's end to a shard's start, and a window holds just its part of the sweep.
+ */
+static void shards_are_swept_in_order_and_mixed_within_windows(void **state) {
+    (void)state;
+    enum {
+        MOST_WINDOW = 200
+    };
+    int jumps = 0, moved = 0, places = 0;
+    for (uint64_t trial = 0; trial < 300; trial++) {
+        int64_t size = draw(trial, 0, 100), window = draw(trial, 1, MOST_WINDOW);
+        iso_plan plan = {.samples = draw(trial, 2, 2000) + (trial % 2 ? 5000000000 : 0),
+                         .shuffle = true,
+                         .seed = trial,
+                         .shards = {size, window}};
+        int64_t first = (plan.samples - draw(trial, 3, ISO_MIN(plan.samples, 500))) / window * window;
+        int64_t count = ISO_MIN(window, plan.samples - first), swept[MOST_WINDOW];
+        for (int64_t i = 0; i < count; i++) {
+            swept[i] = iso_plan_sweep(&plan, 3, first + i);
+            assert_in_range(swept[i], 0, plan.samples - 1);
+            if (i == 0 || swept[i] == swept[i - 1] + 1)
+                continue;
+            assert_true(swept[i] % size == 0);
+            assert_true((swept[i - 1] + 1) % size == 0 || swept[i - 1] + 1 == plan.samples);
+            jumps++;
+        }
+        for (int64_t i = 0; i < count; i++, places++) {
+            int64_t sample = iso_plan_sample(&plan, 3, first + i), at = 0;
+            while (at < count && swept[at] != sample)
+                at++;
+            require(at < count, "a sample is repeated, or from another window");
+            swept[at] = -1;
+            moved += at != i;
+        }
+        if (trial % 2)
+            assert_true(iso_plan_sweep(&plan, 3, first) != iso_plan_sweep(&plan, 4, first));
+    }
+    assert_true(jumps > 300 && moved > places * 9 / 10);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_sample_is_used_once_an_epoch),
+        cmocka_unit_test(shards_are_swept_in_order_and_mixed_within_windows),
         cmocka_unit_test(small_orders_are_equally_likely),
         cmocka_unit_test(neighbours_are_unrelated_at_any_count),
     };

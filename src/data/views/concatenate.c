@@ -38,7 +38,8 @@ static iso_status read_sample(const iso_dataset *base, int64_t index, size_t mos
 
 static int32_t label_sample(const iso_dataset *base, int64_t index) {
     const part *found = locate(base, &index);
-    return found->labels[found->dataset->methods->label(found->dataset, index)];
+    int32_t label = found->labels[found->dataset->methods->label(found->dataset, index)];
+    return ISO_MAX(label, 0);
 }
 
 /* Parts may hold equal names, so each gets its part's number: "2:cats/1.jpg". */
@@ -50,6 +51,25 @@ static void name_sample(const iso_dataset *base, int64_t index, bool whole_path,
         used = (size_t)snprintf(name, size, "%td:", found - self->parts + 1);
     if (used < size)
         found->dataset->methods->name(found->dataset, index, whole_path, name + used, size - used);
+}
+
+static iso_status read_label(const iso_dataset *base, int64_t index, int32_t *label, iso_error *error) {
+    const part *found = locate(base, &index);
+    iso_status status = iso_dataset_read_label(found->dataset, index, label, error);
+    if (status != ISO_OK)
+        return status;
+    *label = found->labels[*label];
+    return *label >= 0 ? ISO_OK : iso_fail(error, ISO_ERROR_DATA, "its class is not a training class");
+}
+
+static int64_t stored_at(const iso_dataset *base, int64_t place) {
+    const part *found = locate(base, &place);
+    return found->first + iso_dataset_stored_at(found->dataset, place);
+}
+
+static void read_ahead(const iso_dataset *base, int64_t index) {
+    const iso_dataset *dataset = locate(base, &index)->dataset;
+    iso_dataset_read_ahead(dataset, index);
 }
 
 static void clear(iso_dataset *base) {
@@ -118,7 +138,12 @@ static iso_status map_labels(const iso_dataset *whole, part *mapped, iso_error *
         complete &= mapped->labels[label] >= 0;
         guess = mapped->labels[label] + 1;
     }
-    for (int64_t i = 0; !complete && i < dataset->count; i++) {
+    for (int label = 0; dataset->census && label < dataset->classes; label++)
+        if (mapped->labels[label] < 0 && dataset->census->label_counts[label] > 0)
+            return iso_fail(error, ISO_ERROR_DATA,
+                            "the pack's class \"%s\" is not among the %d training classes",
+                            dataset->class_names[label], whole->classes);
+    for (int64_t i = 0; !complete && !dataset->census && i < dataset->count; i++) {
         int32_t label = dataset->methods->label(dataset, i);
         if (mapped->labels[label] >= 0)
             continue;
@@ -127,6 +152,34 @@ static iso_status map_labels(const iso_dataset *whole, part *mapped, iso_error *
         return iso_fail(error, ISO_ERROR_DATA,
                         "%s: its class \"%s\" is not among the %d training classes; rename or remove it",
                         name, dataset->class_names[label], whole->classes);
+    }
+    return ISO_OK;
+}
+
+/* One part with a census gives the whole one. */
+static iso_status take_census(concatenation *self, iso_error *error) {
+    static const iso_storage_methods storage = {read_label, stored_at, read_ahead};
+    iso_dataset *whole = &self->base;
+    whole->storage = &storage;
+    bool needed = false;
+    for (const part *at = self->parts; at < self->parts + self->part_count; at++) {
+        needed |= at->dataset->census != NULL;
+        whole->shard_samples = ISO_MAX(whole->shard_samples, at->dataset->shard_samples);
+    }
+    if (needed && iso_dataset_add_census(whole, error) != ISO_OK)
+        return ISO_ERROR_MEMORY;
+    for (const part *at = self->parts; needed && at < self->parts + self->part_count; at++) {
+        const iso_dataset *dataset = at->dataset;
+        int64_t *counts = iso_dataset_count_labels(dataset);
+        if (!counts)
+            return iso_fail_memory(error);
+        for (int label = 0; label < dataset->classes; label++)
+            if (at->labels[label] >= 0)
+                whole->census->label_counts[at->labels[label]] += counts[label];
+        free(counts);
+        whole->census->hash = iso_dataset_hash(dataset, whole->census->hash);
+        for (int i = 0; dataset->census && i < dataset->census->shape_count; i++)
+            iso_census_add_shape(whole->census, dataset->census->shapes[i]);
     }
     return ISO_OK;
 }
@@ -150,6 +203,8 @@ iso_status iso_dataset_concatenate(iso_dataset *const *parts, size_t count, cons
         status = unite_classes(self, error);
     for (size_t i = 0; i < count && status == ISO_OK; i++)
         status = map_labels(&self->base, &self->parts[i], error);
+    if (status == ISO_OK)
+        status = take_census(self, error);
     if (status == ISO_OK)
         *whole = &self->base;
     else

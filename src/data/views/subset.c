@@ -25,6 +25,16 @@ static void name_sample(const iso_dataset *base, int64_t index, bool whole_path,
     self->parent->methods->name(self->parent, self->indexes[index], whole_path, name, size);
 }
 
+static iso_status read_label(const iso_dataset *base, int64_t index, int32_t *label, iso_error *error) {
+    const subset_view *self = (const subset_view *)base;
+    return iso_dataset_read_label(self->parent, self->indexes[index], label, error);
+}
+
+static void read_ahead(const iso_dataset *base, int64_t index) {
+    const subset_view *self = (const subset_view *)base;
+    iso_dataset_read_ahead(self->parent, self->indexes[index]);
+}
+
 static void clear(iso_dataset *base) {
     subset_view *self = (subset_view *)base;
     iso_dataset_release(self->parent);
@@ -42,6 +52,9 @@ iso_status iso_dataset_subset(iso_dataset *parent, int64_t *indexes, int64_t cou
     self->parent = iso_dataset_retain(parent);
     self->indexes = indexes;
     self->base.count = count;
+    static const iso_storage_methods storage = {.read_label = read_label, .read_ahead = read_ahead};
+    self->base.storage = &storage;
+    self->base.shard_samples = parent->shard_samples;
     iso_status status = ISO_OK;
     for (int i = 0; i < parent->classes && status == ISO_OK; i++)
         status = iso_dataset_add_class(&self->base, parent->class_names[i], error);
