@@ -35,6 +35,7 @@ if(ISOTRAIN_FUZZ)
 endif()
 if(ISOTRAIN_SANITIZE OR ISOTRAIN_FUZZ)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # checked loops are not vectorized
   add_link_options(-fsanitize=address,undefined)
 endif()
 include_directories(include src)
