@@ -10,6 +10,7 @@
 enum {
     DEPTH_MAX = 64,
     ANCHORS_MAX = 1000,
+    MERGED_KEYS_MAX = 1000,     /* merging takes time in their square */
     COPIED_BYTES_MAX = 8 << 20, /* by all anchors and aliases together */
 };
 
@@ -148,7 +149,10 @@ static iso_status expand_merge(iso_node *map, iso_error *error) {
         if (from->kind != ISO_NODE_MAP)
             return iso_node_fail(from, error, "only maps can be merged with <<");
         for (size_t k = 0; !status && k < from->count; k++)
-            if (!iso_node_get(map, from->children[k]->key))
+            if (map->count > MERGED_KEYS_MAX + 1) /* one is the << */
+                status = iso_node_fail(merge, error, "a map with << is past the limit of %d keys",
+                                       MERGED_KEYS_MAX);
+            else if (!iso_node_get(map, from->children[k]->key))
                 status = iso_node_set(map, from->children[k]->key, iso_node_copy(from->children[k]), error);
     }
     iso_node_remove(map, "<<");

@@ -70,6 +70,10 @@ IMAGES = {
         lambda: tiff(random_samples(3), 2, tile=48, tags={322: [1 << 15], 323: [1 << 15]}),
         "tiles of",
     ),
+    "TIFF tiles mostly outside the image": (
+        lambda: tiff(random_samples(1, size=(160, 1)), 1, tile=16, tags={322: [1 << 20]}),
+        "tiles of",
+    ),
     "TIFF thumbnails": (
         lambda: encode(SMALL, "TIFF", save_all=True, append_images=[SMALL] * 65, tiffinfo={254: 1}),
         "limit of 64 thumbnails",
@@ -149,6 +153,7 @@ RECIPES = {
     "dashes": ("- " * 1_000_000, "deeper than 64"),
     "aliases": (DOUBLING, "8 MiB"),
     "anchors": ("".join(f"- &a{n} x\n" for n in range(100_000)), "1000 anchors"),
+    "merged keys": ("<<:\n" + "".join(f" k{n}: 1\n" for n in range(200_000)), "limit of 1000 keys"),
     "size": ("#" * (4 << 20) + "\n", "limit of 4194304"),
 }
 

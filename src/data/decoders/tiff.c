@@ -162,6 +162,13 @@ static iso_status read_kind(reader *self) {
     return ISO_OK;
 }
 
+/* One tile's size bounds the memory, and the area that all cover bounds the time. */
+static bool tiles_fit(int64_t height, int64_t width, int64_t tile_height, int64_t tile_width) {
+    int64_t most = ISO_MAX(iso_round_up(height, 16) * iso_round_up(width, 16), MAX_TILE_PIXELS);
+    return tile_height <= most / tile_width &&
+           iso_round_up(height, tile_height) * iso_round_up(width, tile_width) <= 4 * most;
+}
+
 static iso_status read_geometry(reader *self) {
     uint32_t height = long_tag(self, TIFFTAG_IMAGELENGTH, 0), width = long_tag(self, TIFFTAG_IMAGEWIDTH, 0);
     iso_status status = iso_decoding_set_shape(self->decoding, height, width,
@@ -175,12 +182,13 @@ static iso_status read_geometry(reader *self) {
     self->block_width = tiled ? long_tag(self, TIFFTAG_TILEWIDTH, 0) : width;
     self->block_height = long_tag(self, tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP, height);
     self->block_height = tiled ? self->block_height : ISO_MIN(self->block_height, height);
-    uint64_t pixels = (uint64_t)self->block_height * self->block_width;
-    if (pixels > MAX_TILE_PIXELS && pixels > (uint64_t)(iso_round_up(height, 16) * iso_round_up(width, 16)))
+    if (self->block_height == 0 || self->block_width == 0)
+        return failure(self);
+    if (!tiles_fit(height, width, self->block_height, self->block_width))
         return iso_fail(self->decoding->error, ISO_ERROR_DATA,
-                        "the header claims tiles of %ux%u pixels, past the limit of %d", self->block_height,
-                        self->block_width, MAX_TILE_PIXELS);
-    return pixels > 0 ? ISO_OK : failure(self);
+                        "the header claims tiles of %ux%u pixels, past the limit for an image of %ux%u",
+                        self->block_height, self->block_width, height, width);
+    return ISO_OK;
 }
 
 static bool blocks_lie_in_file(const reader *self) {
