@@ -98,6 +98,10 @@ uint32_t iso_random_word(const iso_random *random, uint64_t position) {
     return words[position % BLOCK_WORDS];
 }
 
+float iso_random_uniform(const iso_random *random, uint64_t position) {
+    return iso_random_unit(iso_random_word(random, position));
+}
+
 /* Box and Muller's transform. The half keeps the logarithm's argument above zero. */
 float iso_random_normal(uint32_t first, uint32_t second) {
     double radius = sqrt(-2 * log((first + 0.5) * 0x1p-32));

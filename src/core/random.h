@@ -2,8 +2,7 @@
 #ifndef ISO_CORE_RANDOM_H
 #define ISO_CORE_RANDOM_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include <isotrain/random.h>
 
 /* The values are part of what a seed means: append, never renumber. */
 typedef enum {
@@ -16,16 +15,13 @@ typedef enum {
 } iso_random_purpose;
 
 /* Names one endless sequence of 32-bit words. */
-typedef struct {
+struct iso_random {
     uint64_t seed;
     iso_random_purpose purpose;
     uint32_t instance; /* which layer or transform asks; below 2^24 */
     uint32_t epoch;
     uint64_t sample;
-} iso_random;
-
-/* Writes the words at `position` and after; position + count stays below 2^34. */
-void iso_random_fill(const iso_random *random, uint64_t position, uint32_t *words, size_t count);
+};
 
 uint32_t iso_random_word(const iso_random *random, uint64_t position);
 

@@ -31,7 +31,7 @@ static iso_status open_split(iso_data *data, iso_node *node, const char *folder,
         return status;
     data->info.ignored_files += source->ignored_files;
     if (class_names && data->target == ISO_TARGET_LABEL)
-        status = iso_dataset_concatenate(&source, 1, class_names, classes, &data->splits[split], error);
+        status = iso_view_concatenate(&source, 1, class_names, classes, &data->splits[split], error);
     else
         data->splits[split] = iso_dataset_retain(source);
     iso_dataset_release(source);
@@ -42,8 +42,8 @@ static iso_status open_split(iso_data *data, iso_node *node, const char *folder,
 static iso_status draw_split(iso_data *data, const iso_data_settings *settings, iso_split split,
                              double fraction, iso_error *error) {
     iso_dataset *before = data->splits[ISO_SPLIT_TRAIN];
-    iso_status status = iso_dataset_split(before, fraction, (uint64_t)settings->split_seed, split,
-                                          &data->splits[split], &data->splits[ISO_SPLIT_TRAIN], error);
+    iso_status status = iso_view_split(before, fraction, (uint64_t)settings->split_seed, split,
+                                       &data->splits[split], &data->splits[ISO_SPLIT_TRAIN], error);
     if (status != ISO_OK)
         return status;
     if (data->splits[split]->count == 0)

@@ -14,8 +14,6 @@ typedef struct {
     uint64_t applied; /* from a pack: the signature of the transforms that it has been through, else 0 */
 } iso_record;
 
-typedef struct iso_dataset iso_dataset;
-
 typedef struct {
     /* The record lives in the scratch or in the dataset. A source may cut `encoded` off at `most_bytes`.
      * Errors leave naming the sample to the caller; ISO_ERROR_DATA is for faults of content only. */
@@ -65,8 +63,6 @@ struct iso_dataset {
 
 /* A zeroed struct of `bytes` with one reference; NULL when memory runs out. */
 void *iso_dataset_create(const iso_dataset_methods *methods, size_t bytes);
-iso_dataset *iso_dataset_retain(iso_dataset *dataset);
-void iso_dataset_release(iso_dataset *dataset);
 
 /* Copies the name. */
 iso_status iso_dataset_add_class(iso_dataset *dataset, const char *name, iso_error *error);
@@ -94,22 +90,22 @@ void iso_dataset_read_ahead(const iso_dataset *dataset, int64_t index);
 /* Views. Each holds its own reference to what it shows. */
 
 /* Takes the malloc'ed `indexes`, on failure too. */
-iso_status iso_dataset_subset(iso_dataset *parent, int64_t *indexes, int64_t count, iso_dataset **subset,
-                              iso_error *error);
+iso_status iso_view_subset(iso_dataset *parent, int64_t *indexes, int64_t count, iso_dataset **subset,
+                           iso_error *error);
 
 /* Classes are joined by name. With `class_names`, those are the classes, and a sample of any other is an
  * error. With NULL, parts that agree keep their classes, and others get the sorted union. */
-iso_status iso_dataset_concatenate(iso_dataset *const *parts, size_t count, const char *const *class_names,
-                                   int classes, iso_dataset **whole, iso_error *error);
+iso_status iso_view_concatenate(iso_dataset *const *parts, size_t count, const char *const *class_names,
+                                int classes, iso_dataset **whole, iso_error *error);
 
 /* Draws `fraction` of each class into `*taken`, leaving at least one of each in `*rest`. Both keep the
  * parent's order. `draw` tells apart several splits with one seed. */
-iso_status iso_dataset_split(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
-                             iso_dataset **taken, iso_dataset **rest, iso_error *error);
+iso_status iso_view_split(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
+                          iso_dataset **taken, iso_dataset **rest, iso_error *error);
 
 /* The same in constant memory, for a parent with a census: `fraction` of each block of the storage is
  * drawn, whatever the labels. Both are in the order of storage, block by block. */
-iso_status iso_dataset_split_blocks(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
-                                    iso_dataset **taken, iso_dataset **rest, iso_error *error);
+iso_status iso_view_split_blocks(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
+                                 iso_dataset **taken, iso_dataset **rest, iso_error *error);
 
 #endif

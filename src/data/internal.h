@@ -37,6 +37,14 @@ typedef struct {
     bool skipped; /* the file is broken: in training a substitute is in its place, else nothing is */
 } iso_sample;
 
+/* Makes the samples of a loader that has no iso_data. `make` resets the scratches itself. */
+typedef struct iso_sample_maker {
+    iso_status (*make)(const struct iso_sample_maker *self, const iso_sample_request *request,
+                       iso_scratch scratch[2], iso_sample *sample, iso_error *error);
+    const void *context;
+    iso_sample_shape input, target;
+} iso_sample_maker;
+
 /* Loads one sample, through the cache. Any thread may call it, with a scratch of its own. */
 iso_status iso_data_load(iso_data *data, const iso_sample_request *request, iso_scratch *scratch,
                          iso_sample *sample, iso_error *error);

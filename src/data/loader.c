@@ -42,14 +42,14 @@ typedef struct {
 } slot;
 
 typedef struct {
-    iso_loader *loader;
-    iso_scratch scratch;
+    iso_step_loader *loader;
+    iso_scratch scratch[2];
     slot *held, *last_held; /* a worker's */
     pthread_t thread;       /* a background thread's */
 } participant;
 
-struct iso_loader {
-    iso_loader_options options;
+struct iso_step_loader {
+    iso_step_loader_options options;
     int64_t input_size, target_size; /* floats in a sample */
     int most_ahead, slot_count, started_threads;
     participant *participants; /* the workers, then the background threads */
@@ -67,13 +67,13 @@ struct iso_loader {
     bool closing;
 };
 
-static iso_range share_of(const iso_loader *self, int64_t step) {
+static iso_range share_of(const iso_step_loader *self, int64_t step) {
     int64_t count = iso_plan_step(&self->options.plan, step).micro_batches;
     return iso_share(count, self->options.ranks, self->options.rank);
 }
 
 /* `preferred`, which may be NULL, is still in the caller's processor cache. */
-static slot *open_slot(iso_loader *self, slot *preferred, int64_t number, int64_t index) {
+static slot *open_slot(iso_step_loader *self, slot *preferred, int64_t number, int64_t index) {
     slot *opened = preferred;
     for (int i = 0; !opened || opened->state != SLOT_FREE; i++) {
         assert(i < self->slot_count);
@@ -98,7 +98,7 @@ static bool has_work(const slot *in) {
 
 /* Under `shuffle: shards`, each sample that is loaded asks for the one that the sweep reaches a window later.
  * In the first window, and after a resume, a sample's own neighbours are still missing. */
-static int64_t choose_sample(const iso_loader_options *options, uint32_t epoch, int64_t place) {
+static int64_t choose_sample(const iso_step_loader_options *options, uint32_t epoch, int64_t place) {
     const iso_plan *plan = &options->plan;
     int64_t chosen = iso_plan_sample(plan, epoch, place);
     if (!plan->shuffle || !plan->shards.window)
@@ -113,19 +113,21 @@ static int64_t choose_sample(const iso_loader_options *options, uint32_t epoch, 
 }
 
 /* Called with the mutex, which it lets go meanwhile. */
-static void load_next_sample(iso_loader *self, slot *in, iso_scratch *scratch) {
+static void load_next_sample(iso_step_loader *self, slot *in, iso_scratch *scratch) {
     int i = in->begun++;
     in->loading++;
     self->loading++;
     pthread_mutex_unlock(&self->mutex);
 
-    const iso_loader_options *options = &self->options;
+    const iso_step_loader_options *options = &self->options;
     int64_t index = choose_sample(options, in->epoch, in->first_place + i);
     iso_sample_request request = {options->split, options->training, options->plan.seed, in->epoch, index};
     iso_sample sample = {.input = in->input + i * self->input_size,
                          .target = in->target ? in->target + i * self->target_size : NULL};
     iso_error error;
-    iso_status status = iso_data_load(options->data, &request, scratch, &sample, &error);
+    iso_status status = options->maker
+                            ? options->maker->make(options->maker, &request, scratch, &sample, &error)
+                            : iso_data_load(options->data, &request, scratch, &sample, &error);
     in->sample_ids[i] = index;
     in->labels[i] = sample.label;
     in->skipped[i] = sample.skipped;
@@ -141,7 +143,7 @@ static void load_next_sample(iso_loader *self, slot *in, iso_scratch *scratch) {
 }
 
 /* The bound on steps ends the search for a process whose shares are empty. */
-static slot *open_ahead(iso_loader *self) {
+static slot *open_ahead(iso_step_loader *self) {
     while (self->ahead < self->most_ahead && self->next_step < self->end_step &&
            self->next_step - self->latest_step <= self->most_ahead) {
         iso_range share = share_of(self, self->next_step);
@@ -160,7 +162,7 @@ static slot *open_ahead(iso_loader *self) {
 }
 
 /* What a worker is waiting for comes first. */
-static slot *find_work(iso_loader *self) {
+static slot *find_work(iso_step_loader *self) {
     for (int worker = 0; worker < self->options.workers; worker++)
         if (has_work(self->participants[worker].held))
             return self->participants[worker].held;
@@ -169,7 +171,7 @@ static slot *find_work(iso_loader *self) {
 
 static void *run_background(void *context) {
     participant *me = context;
-    iso_loader *self = me->loader;
+    iso_step_loader *self = me->loader;
     double counted_seconds = iso_clock_thread_seconds();
     pthread_mutex_lock(&self->mutex);
     while (!self->closing) {
@@ -178,7 +180,7 @@ static void *run_background(void *context) {
             pthread_cond_wait(&self->work_came, &self->mutex);
             continue;
         }
-        load_next_sample(self, in, &me->scratch);
+        load_next_sample(self, in, me->scratch);
         if (!has_work(in)) { /* reading this clock is a system call, too dear for each small sample */
             double seconds = iso_clock_thread_seconds();
             self->background_seconds += seconds - counted_seconds;
@@ -189,7 +191,7 @@ static void *run_background(void *context) {
     return NULL;
 }
 
-static slot *take_slot(iso_loader *self, participant *me, int64_t step, int64_t index) {
+static slot *take_slot(iso_step_loader *self, participant *me, int64_t step, int64_t index) {
     iso_range share = share_of(self, step);
     assert(index >= share.first && index < share.end);
     self->taken_in[index - share.first] = step;
@@ -212,7 +214,7 @@ static slot *take_slot(iso_loader *self, participant *me, int64_t step, int64_t 
 }
 
 /* Returns how many samples are left. */
-static int close_gaps(const iso_loader *self, slot *in) {
+static int close_gaps(const iso_step_loader *self, slot *in) {
     int kept = 0;
     for (int i = 0; i < in->count; i++) {
         if (in->skipped[i])
@@ -231,8 +233,8 @@ static int close_gaps(const iso_loader *self, slot *in) {
     return kept;
 }
 
-iso_status iso_loader_acquire(iso_loader *loader, int worker, int64_t step, int64_t index,
-                              iso_micro_batch *micro_batch, iso_error *error) {
+iso_status iso_step_loader_acquire(iso_step_loader *loader, int worker, int64_t step, int64_t index,
+                                   iso_micro_batch *micro_batch, iso_error *error) {
     assert(worker >= 0 && worker < loader->options.workers);
     double start = iso_clock_seconds();
     participant *me = &loader->participants[worker];
@@ -241,7 +243,7 @@ iso_status iso_loader_acquire(iso_loader *loader, int worker, int64_t step, int6
     slot *in = me->held = take_slot(loader, me, step, index);
     pthread_cond_broadcast(&loader->work_came);
     while (has_work(in))
-        load_next_sample(loader, in, &me->scratch);
+        load_next_sample(loader, in, me->scratch);
     while (in->loading > 0)
         pthread_cond_wait(&loader->sample_done, &loader->mutex);
     pthread_mutex_unlock(&loader->mutex);
@@ -250,13 +252,13 @@ iso_status iso_loader_acquire(iso_loader *loader, int worker, int64_t step, int6
         iso_status status = in->error.status;
         if (error)
             *error = in->error;
-        iso_loader_release(loader, worker);
+        iso_step_loader_release(loader, worker);
         return status;
     }
     *micro_batch = (iso_micro_batch){
         .samples = loader->options.training ? in->count : close_gaps(loader, in),
         .input = in->input,
-        .labels = in->target ? NULL : in->labels,
+        .labels = in->target && !loader->options.maker ? NULL : in->labels,
         .target = in->target,
         .sample_ids = in->sample_ids,
         .epoch = in->epoch,
@@ -267,7 +269,7 @@ iso_status iso_loader_acquire(iso_loader *loader, int worker, int64_t step, int6
     return ISO_OK;
 }
 
-void iso_loader_release(iso_loader *loader, int worker) {
+void iso_step_loader_release(iso_step_loader *loader, int worker) {
     participant *me = &loader->participants[worker];
     pthread_mutex_lock(&loader->mutex);
     if (me->held) {
@@ -278,7 +280,7 @@ void iso_loader_release(iso_loader *loader, int worker) {
     pthread_mutex_unlock(&loader->mutex);
 }
 
-void iso_loader_start(iso_loader *loader, int64_t first_step, int64_t end_step) {
+void iso_step_loader_start(iso_step_loader *loader, int64_t first_step, int64_t end_step) {
     pthread_mutex_lock(&loader->mutex);
     loader->end_step = 0;
     for (int i = 0; i < loader->slot_count; i++) {
@@ -297,14 +299,14 @@ void iso_loader_start(iso_loader *loader, int64_t first_step, int64_t end_step) 
     pthread_mutex_unlock(&loader->mutex);
 }
 
-double iso_loader_background_seconds(iso_loader *loader) {
+double iso_step_loader_background_seconds(iso_step_loader *loader) {
     pthread_mutex_lock(&loader->mutex);
     double seconds = loader->background_seconds;
     pthread_mutex_unlock(&loader->mutex);
     return seconds;
 }
 
-static bool allocate_slot(const iso_loader *self, slot *in, int samples) {
+static bool allocate_slot(const iso_step_loader *self, slot *in, int samples) {
     in->input = iso_allocate(samples, self->input_size * sizeof(float));
     in->target = self->target_size ? iso_allocate(samples, self->target_size * sizeof(float)) : NULL;
     in->labels = iso_allocate(samples, sizeof(int32_t));
@@ -314,7 +316,7 @@ static bool allocate_slot(const iso_loader *self, slot *in, int samples) {
 }
 
 /* A step ahead, as far as AHEAD_BYTES allows, and always a sample for each background thread. */
-static int count_ahead(const iso_loader *self, int samples) {
+static int count_ahead(const iso_step_loader *self, int samples) {
     if (self->options.threads == 0)
         return 0;
     int64_t fitting =
@@ -323,11 +325,13 @@ static int count_ahead(const iso_loader *self, int samples) {
     return (int)ISO_MAX(ISO_MIN(ISO_MIN(self->longest_share, fitting), MOST_AHEAD), least);
 }
 
-static iso_status build(iso_loader *self, iso_error *error) {
-    const iso_loader_options *options = &self->options;
+static iso_status build(iso_step_loader *self, iso_error *error) {
+    const iso_step_loader_options *options = &self->options;
     int samples = iso_plan_max_samples(&options->plan);
-    self->input_size = iso_sample_shape_size(options->data->info.input);
-    self->target_size = iso_sample_shape_size(options->data->info.target);
+    self->input_size =
+        iso_sample_shape_size(options->maker ? options->maker->input : options->data->info.input);
+    self->target_size =
+        iso_sample_shape_size(options->maker ? options->maker->target : options->data->info.target);
     self->longest_share = iso_divide_up(iso_plan_max_micro_batches(&options->plan), options->ranks);
     self->most_ahead = count_ahead(self, samples);
     self->participants = iso_allocate(options->workers + options->threads, sizeof(participant));
@@ -349,14 +353,15 @@ static iso_status build(iso_loader *self, iso_error *error) {
     return ISO_OK;
 }
 
-iso_status iso_loader_create(const iso_loader_options *options, iso_loader **loader, iso_error *error) {
-    assert(options->plan.samples <= options->data->info.samples[options->split]);
+iso_status iso_step_loader_create(const iso_step_loader_options *options, iso_step_loader **loader,
+                                  iso_error *error) {
+    assert(options->maker || options->plan.samples <= options->data->info.samples[options->split]);
     assert(options->workers > 0 && options->threads >= 0 && options->rank < options->ranks);
     if (iso_plan_steps_per_epoch(&options->plan) == 0)
         return iso_fail(error, ISO_ERROR_USAGE,
                         "data.%s has too few samples for one step; lower train.batch, or turn drop_last off",
                         iso_split_name(options->split));
-    iso_loader *self = calloc(1, sizeof *self);
+    iso_step_loader *self = calloc(1, sizeof *self);
     if (!self)
         return iso_fail_memory(error);
     self->options = *options;
@@ -367,11 +372,11 @@ iso_status iso_loader_create(const iso_loader_options *options, iso_loader **loa
     if (status == ISO_OK)
         *loader = self;
     else
-        iso_loader_destroy(self);
+        iso_step_loader_destroy(self);
     return status;
 }
 
-void iso_loader_destroy(iso_loader *loader) {
+void iso_step_loader_destroy(iso_step_loader *loader) {
     if (!loader)
         return;
     pthread_mutex_lock(&loader->mutex);
@@ -382,7 +387,8 @@ void iso_loader_destroy(iso_loader *loader) {
     for (int i = 0; loader->participants && i < workers + loader->started_threads; i++) {
         if (i >= workers)
             pthread_join(loader->participants[i].thread, NULL);
-        iso_scratch_free(&loader->participants[i].scratch);
+        iso_scratch_free(&loader->participants[i].scratch[0]);
+        iso_scratch_free(&loader->participants[i].scratch[1]);
     }
     for (int i = 0; i < loader->slot_count; i++) {
         slot *freed = &loader->slots[i];

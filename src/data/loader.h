@@ -1,12 +1,12 @@
 /* Prepares this process's micro-batches ahead of their use, across the ends of steps and epochs.
  * A micro-batch's bits depend on the data, the plan, the step and its index alone.
  *
- *     iso_loader_start(loader, first, end);
+ *     iso_step_loader_start(loader, first, end);
  *     for (step = first; step < end; step++)
  *         for (i in iso_share(iso_plan_step(plan, step).micro_batches, ranks, rank))   // in parallel
- *             iso_loader_acquire(loader, worker, step, i, &micro_batch, error);
+ *             iso_step_loader_acquire(loader, worker, step, i, &micro_batch, error);
  *             ...
- *             iso_loader_release(loader, worker);
+ *             iso_step_loader_release(loader, worker);
  */
 #ifndef ISO_DATA_LOADER_H
 #define ISO_DATA_LOADER_H
@@ -14,11 +14,13 @@
 #include "data/data.h"
 #include "data/plan.h"
 
-typedef struct iso_loader iso_loader;
+typedef struct iso_step_loader iso_step_loader;
 
 typedef struct {
     iso_data *data; /* borrowed; several loaders may share it */
     iso_split split;
+    /* Borrowed, in place of those two. Its samples may have both a label and a target. */
+    const struct iso_sample_maker *maker;
     /* Copied. plan.samples is the split's count. Outside training, leave shuffle and drop_last false. */
     iso_plan plan;
     /* false: the transforms of evaluation, and the same noise in every epoch. */
@@ -29,7 +31,7 @@ typedef struct {
      * workers already fill the cores and the files are in memory. */
     int threads;
     bool replay; /* for timing compute alone: a buffer that has been filled is never filled again */
-} iso_loader_options;
+} iso_step_loader_options;
 
 /* The fields of iso_work. The memory is the loader's, and valid until the release. */
 typedef struct {
@@ -44,13 +46,14 @@ typedef struct {
     double wait_seconds; /* how long the acquire took, loading or waiting */
 } iso_micro_batch;
 
-/* The loader is idle until iso_loader_start. */
-iso_status iso_loader_create(const iso_loader_options *options, iso_loader **loader, iso_error *error);
-void iso_loader_destroy(iso_loader *loader);
+/* The loader is idle until iso_step_loader_start. */
+iso_status iso_step_loader_create(const iso_step_loader_options *options, iso_step_loader **loader,
+                                  iso_error *error);
+void iso_step_loader_destroy(iso_step_loader *loader);
 
 /* Drops whatever was prepared and turns to steps first <= step < end. Call it while no worker is
  * acquiring or holding a micro-batch; once for each validation pass, for example. */
-void iso_loader_start(iso_loader *loader, int64_t first_step, int64_t end_step);
+void iso_step_loader_start(iso_step_loader *loader, int64_t first_step, int64_t end_step);
 
 /* Gives micro-batch `index` of the step (numbered over all processes, and in this one's share).
  * Steps are taken in rising order, a step's micro-batches in any order, from any threads. `worker`, below
@@ -58,11 +61,11 @@ void iso_loader_start(iso_loader *loader, int64_t first_step, int64_t end_step);
  *
  * On failure nothing is held, and the error is that of the micro-batch's first broken sample. Report
  * the error of the step's lowest failed index, and the message is the same on any number of workers. */
-iso_status iso_loader_acquire(iso_loader *loader, int worker, int64_t step, int64_t index,
-                              iso_micro_batch *micro_batch, iso_error *error);
-void iso_loader_release(iso_loader *loader, int worker);
+iso_status iso_step_loader_acquire(iso_step_loader *loader, int worker, int64_t step, int64_t index,
+                                   iso_micro_batch *micro_batch, iso_error *error);
+void iso_step_loader_release(iso_step_loader *loader, int worker);
 
 /* Processor time that the background threads have spent loading so far. */
-double iso_loader_background_seconds(iso_loader *loader);
+double iso_step_loader_background_seconds(iso_step_loader *loader);
 
 #endif

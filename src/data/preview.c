@@ -41,7 +41,7 @@ static iso_status gather(iso_data *data, const iso_preview_options *options, sam
     all->targets = iso_allocate(most, iso_sample_shape_size(all->target_shape) * sizeof(float));
     if (!all->inputs || !all->targets)
         return iso_fail_memory(error);
-    iso_loader_options loading = {
+    iso_step_loader_options loading = {
         .data = data,
         .split = options->split,
         .plan = {.samples = available, .batch = 1, .micro_batch = 1, .seed = options->seed},
@@ -49,18 +49,18 @@ static iso_status gather(iso_data *data, const iso_preview_options *options, sam
         .ranks = 1,
         .workers = 1,
     };
-    iso_loader *loader = NULL;
-    iso_status status = iso_loader_create(&loading, &loader, error);
+    iso_step_loader *loader = NULL;
+    iso_status status = iso_step_loader_create(&loading, &loader, error);
     if (status == ISO_OK)
-        iso_loader_start(loader, 0, available);
+        iso_step_loader_start(loader, 0, available);
     for (int64_t step = 0; status == ISO_OK && step < available && all->count < most; step++) {
         iso_micro_batch batch;
-        status = iso_loader_acquire(loader, 0, step, 0, &batch, error);
+        status = iso_step_loader_acquire(loader, 0, step, 0, &batch, error);
         if (status == ISO_OK)
             append(all, &batch, most);
-        iso_loader_release(loader, 0);
+        iso_step_loader_release(loader, 0);
     }
-    iso_loader_destroy(loader);
+    iso_step_loader_destroy(loader);
     if (status == ISO_OK && all->count == 0)
         return iso_fail(error, ISO_ERROR_DATA, "every file of data.%s is broken",
                         iso_split_name(options->split));

@@ -1,13 +1,7 @@
 #ifndef ISO_DATA_SHAPE_H
 #define ISO_DATA_SHAPE_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-/* Channels last. A row of numbers is 1 x 1 x features. */
-typedef struct {
-    int height, width, channels;
-} iso_sample_shape;
+#include <isotrain/data.h>
 
 static inline int64_t iso_sample_shape_size(iso_sample_shape shape) {
     return (int64_t)shape.height * shape.width * shape.channels;

@@ -169,7 +169,7 @@ iso_status iso_source_open(iso_node *node, const char *folder, iso_split split, 
     for (size_t i = 0; i < node->count && status == ISO_OK; i++)
         status = open_one(node->children[i], folder, split, needs_labels, &parts[i], error);
     if (status == ISO_OK)
-        status = iso_dataset_concatenate(parts, node->count, NULL, 0, dataset, error);
+        status = iso_view_concatenate(parts, node->count, NULL, 0, dataset, error);
     for (size_t i = 0; i < node->count; i++)
         iso_dataset_release(parts[i]);
     free(parts);

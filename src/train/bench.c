@@ -15,11 +15,11 @@ static iso_status load_step(iso_trainer *trainer, int64_t *samples, iso_error *e
                                 trainer->workers->rank);
     for (int64_t index = share.first; index < share.end; index++) {
         iso_micro_batch batch;
-        iso_status status = iso_loader_acquire(trainer->loader, 0, step, index, &batch, error);
+        iso_status status = iso_step_loader_acquire(trainer->loader, 0, step, index, &batch, error);
         if (status)
             return status;
         *samples += batch.samples;
-        iso_loader_release(trainer->loader, 0);
+        iso_step_loader_release(trainer->loader, 0);
     }
     return ISO_OK;
 }
@@ -48,7 +48,7 @@ static iso_status time_steps(iso_trainer *trainer, double seconds, iso_bench_res
         return ISO_OK;
     iso_status (*step)(iso_trainer *, int64_t *, iso_error *) = trains ? train_step : load_step;
     iso_status status = ISO_OK;
-    iso_loader_start(trainer->loader, 0, trainer->end_step);
+    iso_step_loader_start(trainer->loader, 0, trainer->end_step);
     for (int64_t i = 0, uncounted = 0; i < WARMUP_STEPS && !status; i++)
         status = step(trainer, &uncounted, error);
     double started = iso_clock_seconds(), processor_before = iso_clock_process_seconds();

@@ -10,7 +10,8 @@ static iso_status run_micro_batch(iso_trainer *trainer, int worker, iso_team *te
                                   float *gradient, iso_error *error) {
     double asked = iso_clock_seconds();
     iso_micro_batch batch;
-    iso_status status = iso_loader_acquire(trainer->loader, worker, trainer->state.step, leaf, &batch, error);
+    iso_status status =
+        iso_step_loader_acquire(trainer->loader, worker, trainer->state.step, leaf, &batch, error);
     if (status)
         return status;
     double loaded = iso_clock_seconds(), processor_before = iso_clock_thread_seconds();
@@ -20,7 +21,7 @@ static iso_status run_micro_batch(iso_trainer *trainer, int worker, iso_team *te
     iso_score score = {0};
     status = iso_program_run(trainer->program, worker, team, &work, &score, error);
     iso_leaf_record record = {.loss = score.loss, .weight = score.weight, .skipped = batch.skipped};
-    iso_loader_release(trainer->loader, worker);
+    iso_step_loader_release(trainer->loader, worker);
     if (!status)
         iso_sum_put(trainer->sum, leaf, gradient, &record);
 
@@ -64,7 +65,7 @@ iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_erro
     double rate = trainer->base_rate * iso_schedule_factor(&recipe->schedule, state->step,
                                                            trainer->steps_per_epoch, recipe->train.epochs);
     double started = iso_clock_seconds(), waited = iso_group_wait_seconds(workers->group);
-    double background = iso_loader_background_seconds(trainer->loader);
+    double background = iso_step_loader_background_seconds(trainer->loader);
 
     iso_sum_begin(trainer->sum, step->micro_batches);
     if (trainer->untold.status)
@@ -84,7 +85,7 @@ iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_erro
     trainer->step_seconds += ended - started;
     trainer->update_seconds += ended - computed;
     trainer->waiting_seconds += iso_group_wait_seconds(workers->group) - waited;
-    trainer->background_seconds += iso_loader_background_seconds(trainer->loader) - background;
+    trainer->background_seconds += iso_step_loader_background_seconds(trainer->loader) - background;
     if (trainer->metrics) {
         iso_step_record record = {.step = state->step,
                                   .epoch = (int64_t)step->epoch + 1,
@@ -158,7 +159,7 @@ iso_status iso_trainer_loop(iso_trainer *trainer, iso_error *error) {
     iso_train_state *state = &trainer->state;
     int every = trainer->recipe->train.validate_every;
     iso_status status = ISO_OK;
-    iso_loader_start(trainer->loader, state->step, trainer->end_step);
+    iso_step_loader_start(trainer->loader, state->step, trainer->end_step);
     while (!status && state->step < trainer->end_step && !iso_trainer_out_of_patience(trainer)) {
         iso_step step = iso_plan_step(&trainer->plan, state->step);
         status = iso_trainer_step(trainer, &step, error);

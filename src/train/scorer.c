@@ -20,7 +20,7 @@ typedef struct {
 struct iso_scorer {
     iso_scorer_options options;
     const iso_data_info *info;
-    iso_loader *loader;
+    iso_step_loader *loader;
     iso_tally *tally;
     int64_t output_size, team_output_size;
     float *outputs;      /* [teams][max samples][output_size] */
@@ -83,16 +83,16 @@ iso_status iso_scorer_create(const iso_scorer_options *options, iso_scorer **sco
     made->options = *options;
     made->info = iso_data_get_info(options->data);
     const iso_workers *workers = options->workers;
-    iso_loader_options loading = {.data = options->data,
-                                  .split = options->split,
-                                  .plan = options->plan,
-                                  .rank = workers->rank,
-                                  .ranks = workers->ranks,
-                                  .workers = options->teams,
-                                  .threads = workers->loader_threads};
+    iso_step_loader_options loading = {.data = options->data,
+                                       .split = options->split,
+                                       .plan = options->plan,
+                                       .rank = workers->rank,
+                                       .ranks = workers->ranks,
+                                       .workers = options->teams,
+                                       .threads = workers->loader_threads};
     iso_status status = allocate(made, error);
     if (!status)
-        status = iso_loader_create(&loading, &made->loader, error);
+        status = iso_step_loader_create(&loading, &made->loader, error);
     if (!status)
         status = iso_tally_create(workers->group, sizeof(sums) / sizeof(double),
                                   iso_plan_max_micro_batches(&options->plan), &made->tally, error);
@@ -106,7 +106,7 @@ iso_status iso_scorer_create(const iso_scorer_options *options, iso_scorer **sco
 void iso_scorer_destroy(iso_scorer *scorer) {
     if (!scorer)
         return;
-    iso_loader_destroy(scorer->loader);
+    iso_step_loader_destroy(scorer->loader);
     iso_tally_destroy(scorer->tally);
     free(scorer->outputs);
     free(scorer->pixel_scale);
@@ -171,11 +171,12 @@ static void score_share(void *context, int worker, iso_team *team) {
         iso_micro_batch batch;
         sums found = {0};
         iso_error error;
-        iso_status status = iso_loader_acquire(scorer->loader, worker, scorer->round, leaf, &batch, &error);
+        iso_status status =
+            iso_step_loader_acquire(scorer->loader, worker, scorer->round, leaf, &batch, &error);
         if (!status) {
             if (batch.samples > 0)
                 status = score_micro_batch(scorer, worker, team, &batch, &found, &error);
-            iso_loader_release(scorer->loader, worker);
+            iso_step_loader_release(scorer->loader, worker);
         }
         if (status) {
             iso_tally_fail(scorer->tally, leaf, &error);
@@ -230,7 +231,7 @@ iso_status iso_scorer_run(iso_scorer *scorer, iso_result *result, iso_error *err
     size_t classes = (size_t)scorer->info->classes;
     memset(scorer->counts, 0, (size_t)scorer->options.teams * 2 * classes * sizeof(double));
     int64_t rounds = iso_plan_steps_per_epoch(&scorer->options.plan);
-    iso_loader_start(scorer->loader, 0, rounds);
+    iso_step_loader_start(scorer->loader, 0, rounds);
     sums total = {0};
     iso_status status = ISO_OK;
     for (int64_t round = 0; !status && round < rounds; round++)

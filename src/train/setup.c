@@ -140,14 +140,14 @@ static iso_status create_optimizer(iso_trainer *trainer, iso_error *error) {
 
 static iso_status create_loaders(iso_trainer *trainer, iso_error *error) {
     const iso_workers *workers = trainer->workers;
-    iso_loader_options options = {.data = trainer->data,
-                                  .split = ISO_SPLIT_TRAIN,
-                                  .plan = trainer->plan,
-                                  .training = true,
-                                  .rank = workers->rank,
-                                  .ranks = workers->ranks,
-                                  .workers = trainer->teams,
-                                  .threads = workers->loader_threads};
+    iso_step_loader_options options = {.data = trainer->data,
+                                       .split = ISO_SPLIT_TRAIN,
+                                       .plan = trainer->plan,
+                                       .training = true,
+                                       .rank = workers->rank,
+                                       .ranks = workers->ranks,
+                                       .workers = trainer->teams,
+                                       .threads = workers->loader_threads};
     if (trainer->bench == ISO_BENCH_DATA) {
         options.workers = 1;
         options.threads += workers->threads - 1;
@@ -155,7 +155,7 @@ static iso_status create_loaders(iso_trainer *trainer, iso_error *error) {
         options.threads = 0;
         options.replay = true;
     }
-    iso_status status = iso_loader_create(&options, &trainer->loader, error);
+    iso_status status = iso_step_loader_create(&options, &trainer->loader, error);
     if (!status && trainer->program && trainer->info->samples[ISO_SPLIT_VALIDATION] > 0)
         status = iso_trainer_create_scorer(trainer, ISO_SPLIT_VALIDATION, &trainer->validator, error);
     return status;
@@ -248,7 +248,7 @@ void iso_trainer_release(iso_trainer *trainer) {
     iso_metrics_close(trainer->metrics);
     iso_run_folder_close(trainer->folder);
     iso_scorer_destroy(trainer->validator);
-    iso_loader_destroy(trainer->loader);
+    iso_step_loader_destroy(trainer->loader);
     iso_optimizer_destroy(trainer->optimizer);
     iso_sum_destroy(trainer->sum);
     iso_program_destroy(trainer->program);

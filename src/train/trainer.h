@@ -46,7 +46,7 @@ typedef struct {
     double base_rate;
     int teams; /* the most that ever work at once */
     iso_program *program;
-    iso_loader *loader;
+    iso_step_loader *loader;
     iso_sum *sum;
     iso_optimizer *optimizer;
     iso_scorer *validator;  /* NULL without a validation split */

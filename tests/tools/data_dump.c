@@ -124,7 +124,7 @@ typedef struct {
 } result;
 
 typedef struct {
-    iso_loader *loader;
+    iso_step_loader *loader;
     const iso_data_info *info;
     bool keep;
     int64_t step;
@@ -138,7 +138,7 @@ static void load_micro_batch(void *context, int64_t task, int thread) {
     int64_t index = job->share.end - 1 - task;
     result *out = &job->results[index];
     iso_micro_batch got;
-    out->status = iso_loader_acquire(job->loader, thread, job->step, index, &got, &out->error);
+    out->status = iso_step_loader_acquire(job->loader, thread, job->step, index, &got, &out->error);
     if (out->status != ISO_OK)
         return;
     out->samples = got.samples;
@@ -155,7 +155,7 @@ static void load_micro_batch(void *context, int64_t task, int thread) {
     }
     if (stream)
         fclose(stream);
-    iso_loader_release(job->loader, thread);
+    iso_step_loader_release(job->loader, thread);
 }
 
 static double process_seconds(void) {
@@ -173,13 +173,19 @@ static void load(const settings *run, iso_data **data, json_t *report) {
                      run->seed,
                      info->shards};
     int64_t end = run->epochs * iso_plan_steps_per_epoch(&plan), samples = 0, skipped = 0;
-    iso_loader *loaders[64] = {0};
+    iso_step_loader *loaders[64] = {0};
     for (int rank = 0; rank < run->ranks; rank++) {
-        iso_loader_options options = {data[rank], run->split,   plan,         training, rank,
-                                      run->ranks, run->workers, run->threads, false};
-        check(iso_loader_create(&options, &loaders[rank], &error));
-        iso_loader_start(loaders[rank], 0, 3); /* abandoned at once, with samples in flight */
-        iso_loader_start(loaders[rank], run->first_step, end);
+        iso_step_loader_options options = {.data = data[rank],
+                                           .split = run->split,
+                                           .plan = plan,
+                                           .training = training,
+                                           .rank = rank,
+                                           .ranks = run->ranks,
+                                           .workers = run->workers,
+                                           .threads = run->threads};
+        check(iso_step_loader_create(&options, &loaders[rank], &error));
+        iso_step_loader_start(loaders[rank], 0, 3); /* abandoned at once, with samples in flight */
+        iso_step_loader_start(loaders[rank], run->first_step, end);
     }
     iso_pool *pool = NULL;
     check(iso_pool_create(run->workers, &pool, &error));
@@ -218,7 +224,7 @@ static void load(const settings *run, iso_data **data, json_t *report) {
         fclose(out);
     iso_pool_destroy(pool);
     for (int rank = 0; rank < run->ranks; rank++)
-        iso_loader_destroy(loaders[rank]);
+        iso_step_loader_destroy(loaders[rank]);
 }
 
 int main(int argc, char **argv) {

@@ -184,8 +184,8 @@ static iso_status take_census(concatenation *self, iso_error *error) {
     return ISO_OK;
 }
 
-iso_status iso_dataset_concatenate(iso_dataset *const *parts, size_t count, const char *const *class_names,
-                                   int classes, iso_dataset **whole, iso_error *error) {
+iso_status iso_view_concatenate(iso_dataset *const *parts, size_t count, const char *const *class_names,
+                                int classes, iso_dataset **whole, iso_error *error) {
     static const iso_dataset_methods methods = {read_sample, label_sample, name_sample, clear};
     concatenation *self = iso_dataset_create(&methods, sizeof *self);
     if (!self)

@@ -43,9 +43,9 @@ static iso_status deal(iso_dataset *parent, class_draw *draws, int64_t taken_cou
         lists[is_taken][lengths[is_taken]++] = i;
     }
     iso_dataset *kept = NULL;
-    iso_status status = iso_dataset_subset(parent, lists[0], lengths[0], &kept, error);
+    iso_status status = iso_view_subset(parent, lists[0], lengths[0], &kept, error);
     if (status == ISO_OK)
-        status = iso_dataset_subset(parent, lists[1], lengths[1], taken, error);
+        status = iso_view_subset(parent, lists[1], lengths[1], taken, error);
     else
         free(lists[1]);
     if (status == ISO_OK)
@@ -55,10 +55,10 @@ static iso_status deal(iso_dataset *parent, class_draw *draws, int64_t taken_cou
     return status;
 }
 
-iso_status iso_dataset_split(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
-                             iso_dataset **taken, iso_dataset **rest, iso_error *error) {
+iso_status iso_view_split(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
+                          iso_dataset **taken, iso_dataset **rest, iso_error *error) {
     if (parent->census)
-        return iso_dataset_split_blocks(parent, fraction, seed, draw, taken, rest, error);
+        return iso_view_split_blocks(parent, fraction, seed, draw, taken, rest, error);
     iso_random key = {.seed = seed, .purpose = ISO_RANDOM_SPLIT, .instance = draw};
     int64_t *counts = iso_dataset_count_labels(parent);
     class_draw *draws = iso_allocate(parent->classes, sizeof *draws);

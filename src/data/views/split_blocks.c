@@ -116,8 +116,8 @@ static iso_status make_part(const block_split *pattern, bool is_taken, iso_datas
     return status == ISO_OK ? take_census(self, error) : status;
 }
 
-iso_status iso_dataset_split_blocks(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
-                                    iso_dataset **taken, iso_dataset **rest, iso_error *error) {
+iso_status iso_view_split_blocks(iso_dataset *parent, double fraction, uint64_t seed, uint32_t draw,
+                                 iso_dataset **taken, iso_dataset **rest, iso_error *error) {
     double most = (double)(parent->count - 1) / (double)parent->count; /* leaves a sample */
     block_split pattern = {.parent = parent,
                            .key = {.seed = seed, .purpose = ISO_RANDOM_SPLIT, .instance = draw},

@@ -41,8 +41,8 @@ static void clear(iso_dataset *base) {
     free(self->indexes);
 }
 
-iso_status iso_dataset_subset(iso_dataset *parent, int64_t *indexes, int64_t count, iso_dataset **subset,
-                              iso_error *error) {
+iso_status iso_view_subset(iso_dataset *parent, int64_t *indexes, int64_t count, iso_dataset **subset,
+                           iso_error *error) {
     static const iso_dataset_methods methods = {read_sample, label_sample, name_sample, clear};
     subset_view *self = iso_dataset_create(&methods, sizeof *self);
     if (!self) {

@@ -1,0 +1,140 @@
+#include "data/public/reading.h"
+
+#include "data/decoder.h"
+
+#include <string.h>
+
+/* The multiplier is not the one that iso_random moves a seed by, and the shift keeps branches of branches
+ * apart. */
+uint64_t iso_seed_branch(uint64_t seed, uint64_t branch) {
+    if (branch == 0)
+        return seed;
+    uint64_t mixed = (seed ^ seed >> 31) * UINT64_C(0xD1342543DE82EF95) + branch;
+    return (mixed ^ mixed >> 29) * UINT64_C(0xD1342543DE82EF95) + 1;
+}
+
+iso_random iso_reading_draw(iso_reading *reading) {
+    return (iso_random){.seed = iso_seed_branch(reading->seed, (uint64_t)reading->drawers++ << 32),
+                        .purpose = ISO_RANDOM_TRANSFORM,
+                        .epoch = reading->training ? reading->epoch : UINT32_MAX,
+                        .sample = (uint64_t)reading->origin};
+}
+
+float *iso_reading_floats(const iso_reading *reading, bool is_target, iso_sample_shape shape,
+                          iso_scratch *scratch) {
+    const iso_sample_place *place = reading->place;
+    if (place && iso_sample_shape_equal(shape, is_target ? place->target_shape : place->input_shape))
+        return is_target ? place->target : place->input;
+    return iso_scratch_take(scratch, (size_t)iso_sample_shape_size(shape) * sizeof(float));
+}
+
+iso_status iso_reading_settle(iso_reading *reading, iso_scratch *scratch, iso_error *error) {
+    iso_record *record = &reading->record;
+    iso_image image = record->image;
+    iso_status status = ISO_OK;
+    if (record->encoded)
+        status = iso_decode(record->encoded, record->encoded_bytes, NULL, scratch, &image, error);
+    if (status == ISO_OK && reading->channels && !iso_image_set_channels(&image, reading->channels, scratch))
+        status = iso_fail_memory(error);
+    *record = (iso_record){.image = image};
+    reading->channels = 0;
+    return status;
+}
+
+iso_status iso_reading_run(iso_reading *reading, const iso_dataset *dataset, int64_t index,
+                           iso_scratch *scratch, iso_error *error) {
+    iso_status status = dataset->methods->read(dataset, index, SIZE_MAX, scratch, &reading->record, error);
+    if (status == ISO_OK && !iso_reading_is_empty(reading))
+        status = iso_reading_settle(reading, scratch, error);
+    if (status != ISO_OK && !reading->named)
+        iso_error_name_sample(error, dataset, index);
+    reading->named = status != ISO_OK;
+    return status;
+}
+
+iso_status iso_dataset_probe(const iso_dataset *dataset, bool training, iso_sample_shape *input,
+                             iso_sample_shape *target, iso_error *error) {
+    iso_scratch scratch = {0}, spare = {0};
+    iso_status status = ISO_OK;
+    *input = *target = (iso_sample_shape){0};
+    for (int64_t index = 0; index < dataset->count && status == ISO_OK && !input->channels; index++) {
+        iso_reading reading = {.training = training, .spare = &spare};
+        iso_scratch_reset(&scratch);
+        status = iso_reading_run(&reading, dataset, index, &scratch, error);
+        if (status == ISO_OK && !iso_reading_is_empty(&reading)) {
+            *input = reading.record.image.shape;
+            *target = reading.target.shape;
+        }
+    }
+    iso_scratch_free(&scratch);
+    iso_scratch_free(&spare);
+    return status;
+}
+
+void *iso_wrapper_create(const iso_dataset_methods *methods, size_t bytes, iso_dataset *parent,
+                         bool labelled) {
+    iso_wrapper *self = iso_dataset_create(methods, bytes);
+    if (!self)
+        return NULL;
+    self->parent = iso_dataset_retain(parent);
+    self->base.count = parent->count;
+    for (int i = 0; i < (labelled ? parent->classes : 1); i++)
+        if (iso_dataset_add_class(&self->base, labelled ? parent->class_names[i] : "", NULL) != ISO_OK) {
+            iso_dataset_release(&self->base);
+            return NULL;
+        }
+    return self;
+}
+
+/* Makes `*index` the parent's. */
+static const iso_dataset *parent_of(const iso_dataset *base, int64_t *index) {
+    const iso_wrapper *self = (const iso_wrapper *)base;
+    if (self->locate)
+        *index = self->locate(self, *index);
+    return self->parent;
+}
+
+iso_status iso_wrapper_read(const iso_dataset *self, int64_t index, size_t most_bytes, iso_scratch *scratch,
+                            iso_record *record, iso_error *error) {
+    const iso_dataset *parent = parent_of(self, &index);
+    return parent->methods->read(parent, index, most_bytes, scratch, record, error);
+}
+
+iso_status iso_wrapper_read_aside(const iso_dataset *self, int64_t index, iso_scratch *scratch,
+                                  iso_reading *reading, iso_error *error) {
+    const iso_sample_place *place = reading->place;
+    reading->place = NULL;
+    iso_status status = iso_wrapper_read(self, index, SIZE_MAX, scratch, &reading->record, error);
+    reading->place = place;
+    return status;
+}
+
+int32_t iso_wrapper_label(const iso_dataset *self, int64_t index) {
+    const iso_dataset *parent = parent_of(self, &index);
+    return self->classes > 1 ? parent->methods->label(parent, index) : 0;
+}
+
+void iso_wrapper_name(const iso_dataset *self, int64_t index, bool whole_path, char *name, size_t size) {
+    const iso_dataset *parent = parent_of(self, &index);
+    parent->methods->name(parent, index, whole_path, name, size);
+}
+
+void iso_wrapper_clear(iso_dataset *self) {
+    iso_dataset_release(((iso_wrapper *)self)->parent);
+}
+
+iso_status iso_public_options(const void *given, void *options, size_t size, const char *type,
+                              iso_error *error) {
+    memset(options, 0, size);
+    if (!given)
+        return ISO_OK;
+    size_t given_size = *(const size_t *)given;
+    if (given_size < size || given_size > 4096)
+        return iso_fail(error, ISO_ERROR_USAGE, "set the `size` of %s to sizeof(%s)", type, type);
+    for (size_t i = size; i < given_size; i++)
+        if (((const char *)given)[i])
+            return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                            "%s sets a field that isotrain " ISO_VERSION " lacks; use a later library", type);
+    memcpy(options, given, size);
+    return ISO_OK;
+}

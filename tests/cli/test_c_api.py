@@ -1,0 +1,144 @@
+"""libisotrain.so and its headers, as a user's program meets them."""
+
+import ctypes
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+from data_support import dump, noise, save
+from support import BUILD, ROOT, finish, start
+
+HEADERS = sorted((ROOT / "include" / "isotrain").glob("*.h"))
+STRICT = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
+SANITIZED = "ISOTRAIN_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+
+
+def run(*command):
+    done = finish(start(*command))
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_only_the_public_names_are_exported():
+    declared = {
+        name for path in HEADERS for name in re.findall(r"ISO_API [^(;\n]*?(iso_\w+)\(", path.read_text())
+    }
+    lines = run("nm", "-D", "--defined-only", BUILD / "libisotrain.so").splitlines()
+    assert {line.split()[-1] for line in lines} == declared and "iso_loader_next" in declared
+
+
+@pytest.mark.parametrize(("compiler", "language", "standard"), [("cc", "c", "c99"), ("c++", "c++", "c++11")])
+def test_each_header_compiles_alone(tmp_path, compiler, language, standard):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is missing")
+    for header in HEADERS:
+        run(compiler, "-x", language, f"-std={standard}", "-pedantic", *STRICT, "-fsyntax-only", header)
+    source = tmp_path / "use.c"
+    source.write_text("#include <isotrain/data.h>\nvoid use(void) { iso_dataset_release(0); }\n")
+    run(compiler, "-x", language, *STRICT, "-c", source, "-o", tmp_path / "use.o")
+    assert "iso_dataset_release" in run("nm", tmp_path / "use.o").split()
+
+
+def test_the_example_learns_alike_on_any_threads(pets, tmp_path):
+    program = tmp_path / "own_model"
+    linking = [f"-L{BUILD}", "-lisotrain", f"-Wl,-rpath,{BUILD}"] + [
+        "-fsanitize=address,undefined"
+    ] * SANITIZED
+    compiler = re.search(r"CMAKE_C_COMPILER:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+    run(compiler, ROOT / "examples" / "own_model.c", *STRICT, *linking, "-o", program)
+    alone = run(program, pets / "train", 0)
+    assert len(alone.splitlines()) == 6 and float(alone.split()[-1]) > 0.9
+    assert run(program, pets / "train", 3) == alone
+    assert "missing" in finish(start(program, tmp_path / "missing")).stderr
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = [("data", ctypes.c_void_p), ("type", ctypes.c_int), ("dimensions", ctypes.c_int)]
+    _fields_ += [("shape", ctypes.c_int64 * 8), ("device", ctypes.c_int * 2), ("queue", ctypes.c_void_p)]
+
+    def view(self):
+        kind = {1: ctypes.c_float, 2: ctypes.c_int32, 3: ctypes.c_int64}[self.type]
+        return np.ctypeslib.as_array(
+            ctypes.cast(self.data, ctypes.POINTER(kind)), self.shape[: self.dimensions]
+        )
+
+
+class Batch(ctypes.Structure):
+    _fields_ = [
+        ("samples", ctypes.c_int64),
+        *((name, Buffer) for name in ("input", "target", "labels", "indexes")),
+    ]
+
+
+class LoaderOptions(ctypes.Structure):
+    _fields_ = [("size", ctypes.c_size_t), ("batch", ctypes.c_int64)]
+    _fields_ += [
+        (name, ctypes.c_int) for name in ("micro_batch", "rank", "ranks", "threads", "held", "epochs")
+    ]
+    _fields_ += [(name, ctypes.c_bool) for name in ("training", "shuffle", "drop_last")]
+    _fields_ += [("seed", ctypes.c_uint64), ("first_step", ctypes.c_int64)]
+
+
+@pytest.fixture(scope="module")
+def library():
+    if SANITIZED:
+        pytest.skip("Python cannot load a library that is built with the address sanitizer")
+    return ctypes.CDLL(os.fspath(BUILD / "libisotrain.so"))
+
+
+def call(function, *arguments, after=()):
+    """Returns the handle that the function gives."""
+    made, error = ctypes.c_void_p(), ctypes.create_string_buffer(1024)
+    assert function(*arguments, ctypes.byref(made), *after, error) == 0, error.raw[4:].rstrip(b"\0")
+    return made
+
+
+def load(library, dataset, *names):
+    """Two epochs. Every batch is held until after its loader and its dataset have gone."""
+    options = LoaderOptions(ctypes.sizeof(LoaderOptions), 8, threads=2, held=8, epochs=2, seed=1)
+    options.training = options.shuffle = True
+    loader, held = call(library.iso_loader_create, dataset, ctypes.byref(options)), []
+    while batch := call(library.iso_loader_next, loader):
+        held.append(batch)
+    library.iso_loader_destroy(loader)
+    library.iso_dataset_release(dataset)
+    arrays = [
+        np.concatenate([getattr(Batch.from_address(b.value), name).view() for b in held]) for name in names
+    ]
+    for batch in held:
+        library.iso_batch_release(batch)
+    return arrays
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for i in range(19):
+        pixels = noise(40 + 3 * i, 90 - i, seed=i)
+        save(tmp_path / "set" / "abc"[i % 3] / f"{i:02d}.jpg", pixels[..., 0] if i == 0 else pixels)
+    return tmp_path / "set"
+
+
+def test_a_path_with_transforms_gives_the_trainers_bits(library, photos, tmp_path):
+    transforms = [{"random_resized_crop": 16}, "random_flip", {"normalize": {"mean": 0.4, "std": 0.2}}]
+    want = dump(tmp_path, {"train": photos, "transforms": transforms}, epochs=2)
+    files = call(library.iso_dataset_open, os.fsencode(photos), None)
+    view = call(library.iso_dataset_transform, files, str(transforms).encode())
+    library.iso_dataset_release(files)
+    inputs, labels, indexes = load(library, view, "input", "labels", "indexes")
+    assert np.array_equal(indexes, want.ids) and np.array_equal(labels, want.labels)
+    assert inputs.tobytes() == want.inputs.tobytes()
+
+
+@pytest.mark.parametrize("target", ["label", "input"])
+def test_a_recipe_gives_the_trainers_bits_with_skipped_files(library, photos, tmp_path, target):
+    for name in ("a/00.jpg", "b/04.jpg", "c/05.jpg"):
+        (photos / name).write_bytes(b"")
+    data = {"train": "set", "target": target, "on_error": "skip"}
+    want = dump(tmp_path, {**data, "transforms": [{"random_crop": 20}, "salt_and_pepper"]}, epochs=2)
+    path = os.fsencode(tmp_path / "recipe.yaml")
+    train = call(library.iso_dataset_open_recipe, path, None, after=(None, None))
+    inputs, targets = load(library, train, "input", "labels" if target == "label" else "target")
+    assert inputs.tobytes() == want.inputs.tobytes()
+    assert np.array_equal(targets, want.labels if target == "label" else want.targets)
