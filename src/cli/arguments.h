@@ -12,6 +12,7 @@ enum {
     ISO_FLAGS_RECIPE = 1 << 1,
     ISO_FLAGS_RESULTS = 1 << 2,
     ISO_FLAGS_RUN_FOLDER = 1 << 3,
+    ISO_FLAGS_PACK = 1 << 5,
     ISO_FLAGS_PREVIEW = 1 << 6,
     ISO_FLAGS_BENCH = 1 << 7,
 };
@@ -28,6 +29,8 @@ typedef struct {
     iso_word_list operands, settings;
     const char *split, *only, *seconds;
     int count;
+    const char *format;
+    int quality, short_side, shard_samples;
     int processes, threads;
     int loader_threads; /* -1 when not given */
     const char *hosts, *device, *out;
@@ -44,7 +47,7 @@ typedef struct {
 
 extern const iso_command iso_command_train, iso_command_eval;
 
-extern const iso_command iso_command_preview, iso_command_bench;
+extern const iso_command iso_command_preview, iso_command_bench, iso_command_pack;
 
 /* argv[1] is the command's name. Release `arguments` after a failure too. */
 iso_status iso_arguments_parse(const iso_command *command, int argc, char **argv, iso_arguments *arguments,

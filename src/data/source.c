@@ -2,6 +2,7 @@
 
 #include "core/memory.h"
 #include "core/option.h"
+#include "data/shards/listing.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,12 +10,13 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
-static const iso_source *const sources[] = {&iso_source_folder, &iso_source_idx};
+static const iso_source *const sources[] = {&iso_source_pack, &iso_source_tar, &iso_source_folder,
+                                            &iso_source_idx};
 
 /* Links among the folders are resolved. A linked file keeps its name, by which its labels are found. */
 static char *tidy_path(const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0)
+    struct stat status = {0};
+    if (stat(path, &status) != 0 && !iso_is_shard_pattern(path))
         return NULL;
     if (S_ISDIR(status.st_mode))
         return realpath(path, NULL);
@@ -90,9 +92,9 @@ static iso_status descend(iso_node *node, iso_split split, iso_error *error) {
 }
 
 static iso_status detect(const char *path, int *kind, iso_error *error) {
-    struct stat status;
+    struct stat status = {0};
     uint8_t head[8] = {0};
-    if (stat(path, &status) != 0)
+    if (stat(path, &status) != 0 && !iso_is_shard_pattern(path))
         return iso_fail(error, ISO_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
     if (S_ISREG(status.st_mode)) {
         gzFile file = gzopen(path, "rbe");

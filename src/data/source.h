@@ -21,6 +21,8 @@ typedef struct {
 
 extern const iso_source iso_source_folder, iso_source_idx;
 
+extern const iso_source iso_source_pack, iso_source_tar;
+
 /* Opens the value of data.train, .validation or .test: a path, a map, or a list of those. Makes its
  * paths absolute; of a folder that holds splits it takes `split`, and writes that path instead. */
 iso_status iso_source_open(iso_node *node, const char *folder, iso_split split, bool needs_labels,
@@ -35,5 +37,7 @@ iso_status iso_folder_find_splits(const char *path, char *paths[ISO_SPLITS], iso
 
 /* Whether a folder entry is hidden, or the litter of an operating system. */
 bool iso_folder_ignores(const char *name);
+
+bool iso_folder_has_image_name(const char *name);
 
 #endif

@@ -220,8 +220,20 @@ static iso_status parse_file(const char *path, iso_node **root, iso_error *error
     return status;
 }
 
-iso_status iso_recipe_load(const char *path, const char *const *settings, int setting_count,
-                           iso_recipe **recipe, iso_error *error) {
+static iso_status read_all_but_model(iso_recipe *recipe, iso_error *error) {
+    iso_node *written = iso_node_get(recipe->root, "model"), *model = written ? iso_node_copy(written) : NULL;
+    if (written && !model)
+        return iso_fail_memory(error);
+    iso_node_remove(recipe->root, "model");
+    iso_status status = read_sections(recipe, error);
+    if (!status && model)
+        return iso_node_assign(recipe->model, model, error);
+    iso_node_destroy(model);
+    return status;
+}
+
+static iso_status load(const char *path, const char *const *settings, int setting_count, bool reads_model,
+                       iso_recipe **recipe, iso_error *error) {
     iso_recipe *loaded = calloc(1, sizeof *loaded);
     char *copy = strdup(path);
     if (loaded && copy)
@@ -238,11 +250,21 @@ iso_status iso_recipe_load(const char *path, const char *const *settings, int se
             status = expand_short_forms(loaded->root, error);
     }
     if (!status)
-        status = read_sections(loaded, error);
+        status = reads_model ? read_sections(loaded, error) : read_all_but_model(loaded, error);
     if (status)
         iso_recipe_destroy(loaded);
     *recipe = status ? NULL : loaded;
     return status;
+}
+
+iso_status iso_recipe_load(const char *path, const char *const *settings, int setting_count,
+                           iso_recipe **recipe, iso_error *error) {
+    return load(path, settings, setting_count, true, recipe, error);
+}
+
+iso_status iso_recipe_load_keeping_model(const char *path, const char *const *settings, int setting_count,
+                                         iso_recipe **recipe, iso_error *error) {
+    return load(path, settings, setting_count, false, recipe, error);
 }
 
 iso_status iso_recipe_load_without_model(const char *path, const char *const *settings, int setting_count,

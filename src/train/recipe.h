@@ -54,6 +54,9 @@ iso_status iso_recipe_load(const char *path, const char *const *settings, int se
 /* The same for commands that need only the data: the model is dropped unread. */
 iso_status iso_recipe_load_without_model(const char *path, const char *const *settings, int setting_count,
                                          iso_recipe **recipe, iso_error *error);
+/* The same, but the model stays in `root`, unread, for a recipe that is to be written again. */
+iso_status iso_recipe_load_keeping_model(const char *path, const char *const *settings, int setting_count,
+                                         iso_recipe **recipe, iso_error *error);
 void iso_recipe_destroy(iso_recipe *recipe);
 
 /* Settles what depends on the data and the job: the default model, and the batch from batch_per_worker.

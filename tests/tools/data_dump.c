@@ -21,7 +21,7 @@
 
 typedef struct {
     const char *out, *eval;
-    int split, batch, micro_batch, ranks, workers, threads, seed, epochs, first_step;
+    int split, batch, micro_batch, ranks, workers, threads, seed, epochs, first_step, last_steps;
     bool ordered, quiet;
 } settings;
 
@@ -38,6 +38,7 @@ static const iso_option table[] = {
     {"seed", ISO_OPTION_INT, offsetof(settings, seed), "1", 0, 0, NULL},
     {"epochs", ISO_OPTION_INT, offsetof(settings, epochs), "1", 0, 1e6, NULL},
     {"first_step", ISO_OPTION_INT, offsetof(settings, first_step), "0", 0, 1e6, NULL},
+    {"last_steps", ISO_OPTION_INT, offsetof(settings, last_steps), "0", 0, 1e6, NULL}, /* loads only these */
     {"ordered", ISO_OPTION_BOOL, offsetof(settings, ordered), "false", 0, 0, NULL},
     {"quiet", ISO_OPTION_BOOL, offsetof(settings, quiet), "false", 0, 0, NULL}, /* leaves out the names */
     {0},
@@ -173,6 +174,7 @@ static void load(const settings *run, iso_data **data, json_t *report) {
                      run->seed,
                      info->shards};
     int64_t end = run->epochs * iso_plan_steps_per_epoch(&plan), samples = 0, skipped = 0;
+    int64_t first = run->last_steps ? end - run->last_steps : run->first_step;
     iso_step_loader *loaders[64] = {0};
     for (int rank = 0; rank < run->ranks; rank++) {
         iso_step_loader_options options = {.data = data[rank],
@@ -185,14 +187,14 @@ static void load(const settings *run, iso_data **data, json_t *report) {
                                            .threads = run->threads};
         check(iso_step_loader_create(&options, &loaders[rank], &error));
         iso_step_loader_start(loaders[rank], 0, 3); /* abandoned at once, with samples in flight */
-        iso_step_loader_start(loaders[rank], run->first_step, end);
+        iso_step_loader_start(loaders[rank], first, end);
     }
     iso_pool *pool = NULL;
     check(iso_pool_create(run->workers, &pool, &error));
     FILE *out = run->out ? need(fopen(run->out, "wb")) : NULL;
     json_t *epoch_seconds = json_array();
     double start = process_seconds();
-    for (int64_t number = run->first_step; number < end; number++) {
+    for (int64_t number = first; number < end; number++) {
         iso_step step = iso_plan_step(&plan, number);
         result *results = need(calloc(step.micro_batches, sizeof(result)));
         for (int rank = 0; rank < run->ranks; rank++) {

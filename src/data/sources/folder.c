@@ -106,9 +106,10 @@ bool iso_folder_ignores(const char *name) {
 }
 
 /* Kinds without a decoder are listed too: an error is better than a class that silently lacks them. */
-static bool has_image_name(const char *name) {
-    static const char *const endings[] = {"jpg",  "jpeg", "jpe", "jfif", "png", "gif", "webp", "tif",
-                                          "tiff", "bmp",  "pbm", "pgm",  "ppm", "pnm", "heic", "heif", "avif", "jxl", "jp2"};
+bool iso_folder_has_image_name(const char *name) {
+    static const char *const endings[] = {"jpg",  "jpeg", "jpe",  "jfif", "png", "gif", "webp",
+                                          "tif",  "tiff", "bmp",  "pbm",  "pgm", "ppm", "pnm",
+                                          "heic", "heif", "avif", "jxl",  "jp2"};
     const char *dot = strrchr(name, '.');
     return dot && is_among(dot + 1, endings, ISO_COUNT(endings));
 }
@@ -155,7 +156,7 @@ static iso_status visit(walk *state, const struct dirent *entry, const ancestor 
             wanted &= above->device != about.st_dev || above->inode != about.st_ino;
         if (wanted)
             return list_folder(state, &(ancestor){chain, about.st_dev, about.st_ino}, depth + 1);
-    } else if (wanted && S_ISREG(about.st_mode) && has_image_name(entry->d_name)) {
+    } else if (wanted && S_ISREG(about.st_mode) && iso_folder_has_image_name(entry->d_name)) {
         if (depth > 0 || !state->needs_labels)
             return add_file(state);
         state->loose_images++;

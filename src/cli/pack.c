@@ -1,0 +1,101 @@
+/* isotrain pack */
+#include "train/pack.h"
+
+#include "cli/job.h"
+#include "core/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    DEFAULT_QUALITY = 90,
+    PROGRESS_SECONDS = 5,
+};
+
+typedef struct {
+    const iso_arguments *arguments;
+    iso_pack_job job;
+} packing;
+
+static iso_status read_flags(const iso_arguments *arguments, iso_pack_options *options, iso_error *error) {
+    const char *format = arguments->format ? arguments->format : "raw";
+    bool jpeg = strcasecmp(format, "jpeg") == 0 || strcasecmp(format, "jpg") == 0;
+    if (!arguments->out)
+        return iso_fail(error, ISO_ERROR_USAGE, "pack needs --out DIR, a new folder for the shards");
+    if (!jpeg && strcasecmp(format, "raw") != 0)
+        return iso_fail(error, ISO_ERROR_USAGE, "--format takes raw or jpeg, not '%s'", format);
+    if (!jpeg && arguments->quality)
+        return iso_fail(error, ISO_ERROR_USAGE, "--quality needs --format jpeg");
+    *options =
+        (iso_pack_options){.quality = jpeg && !arguments->quality ? DEFAULT_QUALITY : arguments->quality,
+                           .short_side = arguments->short_side,
+                           .shard_samples = arguments->shard_samples};
+    return ISO_OK;
+}
+
+static void show_progress(int64_t done, int64_t shards) {
+    static double next_seconds;
+    if (iso_clock_seconds() < next_seconds && done < shards)
+        return;
+    next_seconds = iso_clock_seconds() + PROGRESS_SECONDS;
+    fprintf(stderr, "shard %" PRId64 " of %" PRId64 "\n", done, shards);
+}
+
+static iso_status print_result(const iso_pack_result *result, const iso_arguments *arguments,
+                               iso_error *error) {
+    const iso_pack_totals *totals = &result->totals;
+    if (arguments->json) {
+        printf("{\"samples\": %" PRId64 ", \"shards\": %" PRId64 ", \"kept_shards\": %" PRId64
+               ", \"bytes\": %" PRId64 ", \"broken\": %" PRId64 "}\n",
+               totals->samples, totals->shards, result->kept_shards, totals->bytes, totals->broken);
+        return iso_flush_output(error);
+    }
+    printf("packed      %" PRId64 " samples into %" PRId64 " shard%s, %.1f MB\n", totals->samples,
+           totals->shards, totals->shards == 1 ? "" : "s", (double)totals->bytes / 1e6);
+    if (result->kept_shards)
+        printf("kept        %" PRId64 " of them from an earlier job\n", result->kept_shards);
+    if (totals->broken)
+        printf("broken      %" PRId64 " samples, left empty\n", totals->broken);
+    printf("train with  isotrain train %s/" ISO_PACK_RECIPE "\n", arguments->out);
+    return iso_flush_output(error);
+}
+
+static iso_status pack(void *context, const iso_workers *workers, iso_error *error) {
+    packing *self = context;
+    self->job.workers = workers;
+    if (workers->rank == 0)
+        iso_print_launch_warning(workers);
+    iso_pack_result result;
+    iso_status status = iso_pack(&self->job, &result, error);
+    if (status)
+        return status;
+    status = workers->rank == 0 ? print_result(&result, self->arguments, error) : ISO_OK;
+    return iso_group_agree(workers->group, status, error);
+}
+
+static int run(const iso_arguments *arguments) {
+    packing context = {arguments, {.folder = arguments->out, .progress = show_progress}};
+    iso_job job = {pack, &context, ISO_GROUP_TIMEOUT_SECONDS};
+    iso_error error = {0};
+    if (!read_flags(arguments, &context.job.options, &error) &&
+        !iso_recipe_load_keeping_model(arguments->operands.items[0], arguments->settings.items,
+                                       arguments->settings.count, &context.job.recipe, &error))
+        job.timeout_seconds = context.job.recipe->timeout_seconds;
+    int exit_status = iso_job_run(&job, arguments, &error);
+    iso_recipe_destroy(context.job.recipe);
+    return exit_status;
+}
+
+const iso_command iso_command_pack = {
+    .name = "pack",
+    .operands = "RECIPE|FOLDER --out DIR",
+    .purpose = "Preprocess a recipe's data once, into shards that load fast",
+    .examples = "  isotrain pack pets.yaml --out pets-pack\n"
+                "  isotrain pack imagenet.yaml --out /scratch/imagenet --format jpeg --short-side 320 -n 8\n",
+    .operands_least = 1,
+    .operands_most = 1,
+    .flags = ISO_FLAGS_PACK | ISO_FLAGS_RECIPE | ISO_FLAGS_COMPUTE | ISO_FLAGS_RESULTS,
+    .run = run,
+};

@@ -1,0 +1,235 @@
+#include "data/shards/scan.h"
+
+#include "core/memory.h"
+#include "data/shards/tar.h"
+#include "data/source.h"
+
+#include <ctype.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_LABEL_BYTES = 1 << 20, /* of the member that holds it */
+    MAX_NUMBER_DIGITS = 6,
+};
+
+/* The members of the sample at hand. An offset of 0 means none. */
+typedef struct {
+    char key[ISO_TAR_NAME_BYTES];
+    iso_tar_member image, label;
+    int image_rank;
+} group;
+
+static iso_status add_text(iso_shard_scan *scan, const char *text, size_t *offset, iso_error *error) {
+    size_t bytes = strlen(text) + 1;
+    if (!iso_reserve(&scan->texts, &scan->texts_capacity, scan->texts_bytes + bytes, 1))
+        return iso_fail_memory(error);
+    *offset = scan->texts_bytes;
+    memcpy(scan->texts + *offset, text, bytes);
+    scan->texts_bytes += bytes;
+    return ISO_OK;
+}
+
+static bool ends_in(const char *name, const char *ending) {
+    const char *dot = strrchr(name, '.');
+    return dot && strcasecmp(dot + 1, ending) == 0;
+}
+
+/* NULL unless the text is UTF-8 without NULs. */
+static json_t *parse_cls(const char *text, size_t size) {
+    for (; size > 0 && isspace((unsigned char)*text); size--)
+        text++;
+    while (size > 0 && isspace((unsigned char)text[size - 1]))
+        size--;
+    return memchr(text, 0, size) ? NULL : json_stringn(text, size);
+}
+
+static json_t *parse_json(const char *text, size_t size) {
+    static const char *const keys[] = {"label", "cls", "class"};
+    json_t *root = json_loadb(text, size, JSON_DECODE_ANY, NULL), *value = json_is_object(root) ? NULL : root;
+    for (size_t i = 0; i < ISO_COUNT(keys) && !value; i++)
+        value = json_object_get(root, keys[i]);
+    json_t *name = json_is_integer(value)  ? json_sprintf("%lld", json_integer_value(value))
+                   : json_is_string(value) ? json_incref(value)
+                                           : NULL;
+    json_decref(root);
+    return name;
+}
+
+static iso_status read_label(iso_shard_scan *scan, iso_tar_reader *reader, const iso_tar_member *member,
+                             size_t *offset, iso_error *error) {
+    if (member->bytes > MAX_LABEL_BYTES)
+        return iso_fail(error, ISO_ERROR_DATA, "%s is past the limit of 1 MiB for a label", member->name);
+    size_t size = (size_t)member->bytes;
+    char *text = malloc(size + 1);
+    iso_status status =
+        text ? iso_tar_read(reader, member->offset, text, size, error) : iso_fail_memory(error);
+    json_t *name = NULL;
+    if (status == ISO_OK)
+        name = ends_in(member->name, "cls") ? parse_cls(text, size) : parse_json(text, size);
+    if (status == ISO_OK && json_string_length(name) == 0)
+        status = iso_fail(
+            error, ISO_ERROR_DATA,
+            "%s holds no label: expected a whole number or a name, in JSON under \"label\", \"cls\" or "
+            "\"class\"",
+            member->name);
+    if (status == ISO_OK)
+        status = add_text(scan, json_string_value(name), offset, error);
+    json_decref(name);
+    free(text);
+    return status;
+}
+
+static iso_status close_group(iso_shard_scan *scan, iso_tar_reader *reader, const group *members,
+                              int32_t shard, iso_error *error) {
+    if (!members->image.offset && members->label.offset && ends_in(members->label.name, "cls"))
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "%s has no image beside it; a sample's members must be neighbours (tar --sort=name)",
+                        members->label.name);
+    if (!members->image.offset) {
+        scan->ignored += members->key[0] != '\0';
+        return ISO_OK;
+    }
+    if (scan->needs_labels && !members->label.offset)
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "%s has no .cls or .json label beside it; a sample's members must be neighbours (tar "
+                        "--sort=name). For images without labels, set data.target to input",
+                        members->image.name);
+    if (!iso_reserve(&scan->samples, &scan->samples_capacity, scan->count + 1, sizeof(iso_shard_sample)))
+        return iso_fail_memory(error);
+    iso_shard_sample *sample = &scan->samples[scan->count];
+    *sample =
+        (iso_shard_sample){.offset = members->image.offset, .bytes = members->image.bytes, .shard = shard};
+    iso_status status = add_text(scan, members->image.name, &sample->name, error);
+    if (status == ISO_OK && scan->needs_labels)
+        status = read_label(scan, reader, &members->label, &sample->class_name, error);
+    scan->count += status == ISO_OK;
+    return status;
+}
+
+/* Of several images, a.jpg goes before a.mask.png, and either before an array of its own kind. 0: no image.
+ */
+static int rank_image(const char *endings) {
+    int rank = iso_folder_has_image_name(endings) ? 2 : ends_in(endings, "npy") ? 1 : 0;
+    return rank && !strchr(endings + 1, '.') ? rank + 2 : rank;
+}
+
+static iso_status join_group(group *members, const iso_tar_member *member, const char *endings,
+                             iso_error *error) {
+    int rank = rank_image(endings);
+    bool is_label = ends_in(endings, "cls") || (ends_in(endings, "json") && !members->label.offset);
+    if ((rank || is_label) && !member->is_regular)
+        return iso_fail(
+            error, ISO_ERROR_DATA,
+            "%s is a link or a sparse file; make the shard with tar --dereference --hard-dereference",
+            member->name);
+    if (rank && rank == members->image_rank && strcmp(member->name, members->image.name) == 0)
+        return iso_fail(error, ISO_ERROR_DATA, "%s comes twice; give each sample a key of its own",
+                        member->name);
+    if (rank > members->image_rank) {
+        members->image = *member;
+        members->image_rank = rank;
+    } else if (is_label) {
+        members->label = *member;
+    }
+    return ISO_OK;
+}
+
+static iso_status refuse_compressed(iso_tar_reader *reader, iso_error *error) {
+    static const char *const kinds[][2] = {{"\x1f\x8b", "gzip"},
+                                           {"BZh", "bzip2"},
+                                           {"\xfd\x37zXZ", "xz"},
+                                           {"\x28\xb5\x2f\xfd", "zstd"},
+                                           {"\x04\x22\x4d\x18", "lz4"}};
+    char head[8] = {0};
+    iso_status status = iso_tar_read(reader, 0, head, (size_t)ISO_MIN(reader->file_bytes, 8), error);
+    for (size_t i = 0; i < ISO_COUNT(kinds) && status == ISO_OK; i++)
+        if (memcmp(head, kinds[i][0], strlen(kinds[i][0])) == 0)
+            return iso_fail(
+                error, ISO_ERROR_DATA,
+                "the shard is compressed, so its samples cannot be read in any order; unpack it to a "
+                "plain .tar with %s -d",
+                kinds[i][1]);
+    return status;
+}
+
+iso_status iso_shard_scan_add(iso_shard_scan *scan, FILE *file, int64_t file_bytes, int32_t shard,
+                              iso_error *error) {
+    if (file_bytes == 0)
+        return iso_fail(error, ISO_ERROR_DATA, "the file is empty");
+    iso_tar_reader reader = {file, file_bytes, 0};
+    iso_tar_member member;
+    group members = {0};
+    iso_status status = refuse_compressed(&reader, error);
+    while (status == ISO_OK && (status = iso_tar_next(&reader, &member, error)) == ISO_OK && member.name[0]) {
+        const char *slash = strrchr(member.name, '/'), *base = slash ? slash + 1 : member.name;
+        const char *endings = strchr(base, '.');
+        if (!endings || endings == base) {
+            scan->ignored++;
+            continue;
+        }
+        size_t length = (size_t)(endings - member.name);
+        if (strncmp(members.key, member.name, length) != 0 || members.key[length]) {
+            status = close_group(scan, &reader, &members, shard, error);
+            members.image.offset = members.label.offset = members.image_rank = 0;
+            snprintf(members.key, sizeof members.key, "%.*s", (int)length, member.name);
+        }
+        if (status == ISO_OK)
+            status = join_group(&members, &member, endings, error);
+    }
+    return status == ISO_OK ? close_group(scan, &reader, &members, shard, error) : status;
+}
+
+static iso_status number_classes(iso_shard_scan *scan, iso_dataset *dataset, iso_error *error) {
+    iso_status status = ISO_OK;
+    for (iso_shard_sample *at = scan->samples; at < scan->samples + scan->count; at++) {
+        at->label = (int32_t)strtol(scan->texts + at->class_name, NULL, 10);
+        while (status == ISO_OK && dataset->classes <= at->label) {
+            char name[16];
+            snprintf(name, sizeof name, "%d", dataset->classes);
+            status = iso_dataset_add_class(dataset, name, error);
+        }
+    }
+    return status;
+}
+
+static int compare_classes(const void *a, const void *b, void *texts) {
+    return strcmp((char *)texts + (*(iso_shard_sample *const *)a)->class_name,
+                  (char *)texts + (*(iso_shard_sample *const *)b)->class_name);
+}
+
+static iso_status name_classes(iso_shard_scan *scan, iso_dataset *dataset, iso_error *error) {
+    iso_shard_sample **sorted = iso_allocate(scan->count, sizeof(iso_shard_sample *));
+    if (!sorted)
+        return iso_fail_memory(error);
+    for (int64_t i = 0; i < scan->count; i++)
+        sorted[i] = &scan->samples[i];
+    qsort_r(sorted, scan->count, sizeof(iso_shard_sample *), compare_classes, scan->texts);
+    iso_status status = ISO_OK;
+    for (int64_t i = 0; i < scan->count && status == ISO_OK; i++) {
+        if (i == 0 || compare_classes(&sorted[i - 1], &sorted[i], scan->texts) != 0)
+            status = iso_dataset_add_class(dataset, scan->texts + sorted[i]->class_name, error);
+        sorted[i]->label = dataset->classes - 1;
+    }
+    free(sorted);
+    return status;
+}
+
+iso_status iso_shard_scan_classify(iso_shard_scan *scan, iso_dataset *dataset, iso_error *error) {
+    if (!scan->needs_labels)
+        return iso_dataset_add_class(dataset, "", error);
+    for (int64_t i = 0; i < scan->count; i++) {
+        const char *name = scan->texts + scan->samples[i].class_name;
+        size_t digits = strspn(name, "0123456789");
+        if (name[digits] || digits > MAX_NUMBER_DIGITS)
+            return name_classes(scan, dataset, error);
+    }
+    return number_classes(scan, dataset, error);
+}
+
+void iso_shard_scan_clear(iso_shard_scan *scan) {
+    free(scan->samples);
+    free(scan->texts);
+}
