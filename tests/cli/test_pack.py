@@ -121,7 +121,9 @@ def test_a_folder_with_other_things_is_refused(recipe, packed, pets, tmp_path):
     before = contents(packed)
     lookalike = support.write_images(tmp_path / "same-names", {"ant": 40, "bee": 25, "cat": 10}, seed=9)
     for flags in (["--format", "jpeg"], ["--set", "data.test=0"], ["--set", f"data.train={lookalike}"]):
-        assert "another pack" in failure("pack", recipe, "--out", packed, "--shard-samples", 15, *flags, status=2)
+        assert "another pack" in failure(
+            "pack", recipe, "--out", packed, "--shard-samples", 15, *flags, status=2
+        )
     assert contents(packed) == before
     for folder in (pets, lookalike):
         assert "not a pack's" in failure("pack", recipe, "--out", folder, status=2)
@@ -131,7 +133,9 @@ def test_jpeg_packs_keep_small_files_and_bound_large_ones(tmp_path):
     small = save(tmp_path / "in/a/small.jpg", noise(20, 30))
     smooth = Image.fromarray(noise(3, 4)).resize((120, 80), Image.BICUBIC)
     save(tmp_path / "in/b/large.png", smooth)
-    recipe = support.write_recipe(tmp_path / "r.yaml", data={"train": "in", "transforms": [{"random_crop": 16}]})
+    recipe = support.write_recipe(
+        tmp_path / "r.yaml", data={"train": "in", "transforms": [{"random_crop": 16}]}
+    )
     flags = ["--format", "jpeg", "--quality", 100, "--short-side", 40]
     pack(recipe, tmp_path / "pack", *flags)
     found = members(tmp_path / "pack/train")
@@ -212,7 +216,10 @@ def test_the_same_bits_with_any_cache_and_workers(recipe, tmp_path):
         alone = dump(tmp_path, {**data, "cache": "off"}, epochs=2)
         assert sorted(alone.ids[:75]) == sorted(alone.ids[75:]) == list(range(75))
         for cache in ("10kB", "auto"):
-            assert dump(tmp_path, {**data, "cache": cache}, epochs=2, ranks=2, threads=2).content == alone.content
+            assert (
+                dump(tmp_path, {**data, "cache": cache}, epochs=2, ranks=2, threads=2).content
+                == alone.content
+            )
 
 
 def test_shuffle_shards_reads_few_shards_at_a_time(packed, pets, tmp_path):
@@ -254,7 +261,9 @@ def test_five_billion_records(tmp_path):
     size, shards, stride = 125_000, 40_000, 3_090_169_943
     labels = np.random.default_rng(1).integers(0, 256, size, dtype=np.uint8)
     head = size.to_bytes(4, "big")
-    (tmp_path / "x-images-idx3-ubyte").write_bytes(b"\0\0\x08\x03" + head + b"\0\0\0\1" * 2 + labels.tobytes())
+    (tmp_path / "x-images-idx3-ubyte").write_bytes(
+        b"\0\0\x08\x03" + head + b"\0\0\0\1" * 2 + labels.tobytes()
+    )
     (tmp_path / "x-labels-idx1-ubyte").write_bytes(b"\0\0\x08\x01" + head + labels.tobytes())
     data = {"train": "x-images-idx3-ubyte", "channels": 1, "transforms": [{"resize": [1, 1]}]}
     pack(support.write_recipe(tmp_path / "r.yaml", data=data), tmp_path / "one", "--shard-samples", size)
@@ -264,13 +273,18 @@ def test_five_billion_records(tmp_path):
         samples = size * shards
         last = dump(tmp_path, {**data, "shuffle": "off"}, batch=8, quiet=True, last_steps=4)
         assert last.ids.tolist() == list(range(samples - 32, samples))
-        mixed = [dump(tmp_path, {**data, "shuffle": kind}, quiet=True, last_steps=32) for kind in ("full", "shards")]
+        mixed = [
+            dump(tmp_path, {**data, "shuffle": kind}, quiet=True, last_steps=32)
+            for kind in ("full", "shards")
+        ]
         for loaded in (last, *mixed):
             places = [int(index) * pow(stride, -1, samples) % samples for index in loaded.ids]
             expected = labels[np.array(places) * manifest(tmp_path / "one/train")["stride"] % size]
             assert loaded.ids.max() > 2**32 and np.array_equal(loaded.labels, expected)
             assert np.array_equal(np.rint(loaded.inputs.ravel() * 255), expected)
-        split = dump(tmp_path, {**data, "validation": 0.25, "transforms": ["normalize"]}, quiet=True, last_steps=1)
+        split = dump(
+            tmp_path, {**data, "validation": 0.25, "transforms": ["normalize"]}, quiet=True, last_steps=1
+        )
         assert sum(split.report["validation"]["counts"]) == samples // 4
 
         recipe = support.write_recipe(tmp_path / "huge.yaml", data=data, train={"max_steps": 1})

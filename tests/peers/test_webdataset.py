@@ -30,5 +30,7 @@ def test_we_read_its_shards(recipe, pets, tmp_path, image_key, label_key):
             writer.write({"__key__": f"sample{index}", image_key: pixels, label_key: value})
     alone = ["data.validation=null", "data.test=null"]
     files = support.train(recipe, tmp_path / "a", settings=alone)
-    shards = support.train(recipe, tmp_path / "b", settings=[*alone, f"data.train={tmp_path}/pets-{{000..003}}.tar"])
+    shards = support.train(
+        recipe, tmp_path / "b", settings=[*alone, f"data.train={tmp_path}/pets-{{000..003}}.tar"]
+    )
     assert shards.summary["fingerprint"] == files.summary["fingerprint"]
