@@ -1,5 +1,6 @@
 """Trains with isotrain and with each form of pytorch_baseline.py on the same two cores, and prints ratios.
 
+The job `loader` times loading alone, from image files and from a raw pack of them.
 DATA holds cifar10/train and flowers, each a folder of class folders. The contenders take turns, so that
 a noisy machine disturbs all alike, and each one's figure is the median of its rounds.
 """
@@ -40,6 +41,13 @@ JOBS = [
         "train.epochs=10000",
     )),
 ]  # fmt: skip
+LOADER = Job("loader", "loader", "flowers", ())
+JOBS.append(LOADER)
+PHOTO_TRANSFORMS = [
+    {"random_resized_crop": 224},
+    "random_flip",
+    {"normalize": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}},
+]
 
 
 class NoFigureError(Exception):
@@ -143,7 +151,36 @@ def measure_isotrain(job: Job, workers: list[str], options: argparse.Namespace) 
         return sum(step["samples"] for step in steps[1:]) / span_seconds(steps)
 
 
-def contenders_for(job: Job, options: argparse.Namespace) -> list[Contender]:
+def run_isotrain(*arguments: object, options: argparse.Namespace) -> str:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with running([str(word) for word in (options.isotrain, *arguments)], folder, {}) as process:
+            try:
+                process.wait(options.deadline)
+            except subprocess.TimeoutExpired:
+                raise TooSlowError(f"{arguments[0]} not done in {options.deadline:g} s") from None
+        if process.returncode != 0:
+            raise failure(process, folder)
+        return (folder / "out").read_text()
+
+
+def measure_loader(packed: bool, scratch: Path, options: argparse.Namespace) -> float:
+    data = {
+        "train": str((options.data / LOADER.folder).resolve()),
+        "cache": "off",
+        "transforms": PHOTO_TRANSFORMS,
+    }
+    recipe = scratch / "loader.yaml"
+    recipe.write_text(json.dumps({"data": data, "train": {"batch": 32}}, ensure_ascii=False))
+    if packed and not (scratch / "pack").exists():
+        run_isotrain("pack", recipe, "--out", scratch / "pack", options=options)
+    if packed:
+        recipe = scratch / "pack" / "recipe.yaml"
+    flags = ["--only", "data", "--seconds", options.seconds, "--set", "data.cache=off", "--json"]
+    return float(json.loads(run_isotrain("bench", recipe, *flags, options=options))["samples_per_second"])
+
+
+def contenders_for(job: Job, scratch: Path, options: argparse.Namespace) -> list[Contender]:
     def isotrain(name: str, *workers: str) -> Contender:
         return Contender(
             f"isotrain {name}", "isotrain", partial(measure_isotrain, job, list(workers), options)
@@ -163,6 +200,14 @@ def contenders_for(job: Job, options: argparse.Namespace) -> list[Contender]:
         pytorch("threads", "bf16"),
         pytorch("ddp", "bf16"),
     ]
+    if job is LOADER:
+        everyone = [
+            pytorch("threads", "fp32"),
+            Contender("isotrain files", "isotrain", partial(measure_loader, False, scratch, options)),
+            pytorch("ddp", "fp32"),
+            Contender("isotrain raw pack", "isotrain", partial(measure_loader, True, scratch, options)),
+            pytorch("plain", "fp32"),
+        ]
     return [each for each in everyone if not any(word in each.name for word in options.skip)]
 
 
@@ -248,8 +293,9 @@ def main() -> int:
 
     failed = False
     for job in jobs:
-        contenders = contenders_for(job, options)
-        run_rounds(job, contenders, options.rounds)
+        with tempfile.TemporaryDirectory() as scratch:
+            contenders = contenders_for(job, Path(scratch), options)
+            run_rounds(job, contenders, options.rounds)
         print_table(job, contenders)
         failed |= any(each.problem and not isinstance(each.problem, TooSlowError) for each in contenders)
     return int(failed)

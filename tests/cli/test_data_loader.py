@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from data_support import DATA, dump, noise, refusal, save
+from PIL import Image
 
 SHARINGS = [
     {"threads": 1},
@@ -71,6 +72,34 @@ def test_the_cache_changes_no_bit(tmp_path, photos, transforms):
             assert dump(tmp_path, {**data, "cache": cache}, threads=1, **options).content == off.content, (
                 cache
             )
+
+
+@pytest.fixture(scope="module")
+def large_photos(tmp_path_factory):
+    """4:2:0 JPEGs that shrink by 2, 4 or 8 while decoding, with sides that end within a block; one is cut."""
+    folder = tmp_path_factory.mktemp("large")
+    for i, (height, width) in enumerate([(1203, 1601), (1501, 997), (411, 1290), (230, 251), (900, 900)]):
+        coarse = Image.fromarray(noise(height // 5, width // 5, seed=i)).resize((width, height))
+        last = save(folder / f"{i}.jpg", coarse, subsampling=2, quality=50)
+    last.write_bytes(last.read_bytes()[:-2000])
+    return folder
+
+
+@pytest.mark.parametrize("crop", [{"random_resized_crop": 24}, {"random_crop": 75}])
+def test_large_subsampled_jpegs_give_the_same_bits(tmp_path, large_photos, crop):
+    data = {"train": large_photos, "target": "input", "on_error": "skip", "transforms": [crop, "random_flip"]}
+    off = dump(tmp_path, {**data, "cache": "off"}, epochs=3, batch=5, micro_batch=2)
+    assert off.report["skipped"] == 3
+    for cache, sharing in ("200 kB", {"ranks": 2}), ("7 MB", {"workers": 2}), ("auto", {"threads": 2}):
+        got = dump(tmp_path, {**data, "cache": cache}, epochs=3, batch=5, micro_batch=2, **sharing)
+        assert got.content == off.content, cache
+
+    # Without `skip`, only the crop's region of an uncached file is decoded.
+    data |= {"train": "sound", "on_error": "stop"}
+    shutil.copytree(large_photos, tmp_path / "sound", ignore=shutil.ignore_patterns("4.jpg"))
+    regions = dump(tmp_path, {**data, "cache": "off"}, epochs=8)
+    for cache in "200 kB", "7 MB", "auto":
+        assert dump(tmp_path, {**data, "cache": cache}, epochs=8).content == regions.content, cache
 
 
 def test_validation_counts_each_sample_once_in_order(tmp_path, photos):
