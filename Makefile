@@ -44,7 +44,7 @@ deps-%:
 demo: deps-demo all
 	$(BUILD)/isotrain train recipes/fashion-mnist.yaml -n 2 --out runs/demo --fresh $(demo_data)
 	@printf '\nTo train on your own images, put each class in a folder of its own, and run:\n  %s\n' \
-		'$(BUILD)/isotrain train recipes/images.yaml --set data.train=PATH/TO/FOLDER'
+		'$(BUILD)/isotrain train FOLDER'
 
 test: deps
 	@$(call compile,$(BUILD),,all unit-tests)

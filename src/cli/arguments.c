@@ -27,7 +27,7 @@ typedef struct {
 
 static const flag flags[] = {
     {"--out", "RUN", ISO_FLAGS_RUN_FOLDER, FLAG_TEXT, AT(out), 0, 0,
-     "the run folder (default: runs/<name of the recipe>)"},
+     "the run folder (default: runs/<name of the recipe or folder>)"},
     {"--fresh", "", ISO_FLAGS_RUN_FOLDER, FLAG_SWITCH, AT(fresh), 0, 0,
      "move an earlier run in that folder aside"},
     {"--out", "DIR", ISO_FLAGS_PACK, FLAG_TEXT, AT(out), 0, 0, "the pack's folder"},

@@ -45,7 +45,7 @@ typedef struct {
     int (*run)(const iso_arguments *arguments);
 } iso_command;
 
-extern const iso_command iso_command_train, iso_command_eval;
+extern const iso_command iso_command_train, iso_command_check, iso_command_eval;
 
 extern const iso_command iso_command_preview, iso_command_bench, iso_command_pack;
 

@@ -89,9 +89,10 @@ static int run(const iso_arguments *arguments) {
 
 const iso_command iso_command_train = {
     .name = "train",
-    .operands = "RECIPE",
-    .purpose = "Train the model that a recipe describes",
-    .examples = "  isotrain train pets.yaml\n"
+    .operands = "RECIPE|FOLDER",
+    .purpose = "Train the model that a recipe describes, or a classifier for a folder",
+    .examples = "  isotrain train photos\n"
+                "  isotrain train pets.yaml\n"
                 "  isotrain train pets.yaml -n 4 --set train.epochs=30 --out runs/longer\n",
     .operands_least = 1,
     .operands_most = 1,

@@ -1,9 +1,12 @@
 #include "core/memory.h"
+#include "data/pairs.h"
+#include "data/rows.h"
 #include "data/settings.h"
 #include "data/source.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MOST_CACHED_OF_PACK = 1 << 22 /* which keeps the cache's table within 32 MiB */
@@ -25,10 +28,10 @@ static iso_status build_pipelines(iso_data *data, iso_node *training, iso_node *
 static iso_status open_split(iso_data *data, iso_node *node, const char *folder, iso_split split,
                              const char *const *class_names, int classes, iso_error *error) {
     iso_dataset *source = NULL;
-    iso_status status =
-        iso_source_open(node, folder, split, data->target == ISO_TARGET_LABEL, &source, error);
+    iso_status status = iso_source_open(node, folder, split, &data->schema, &source, error);
     if (status != ISO_OK)
         return status;
+    data->target = data->schema.target;
     data->info.ignored_files += source->ignored_files;
     if (class_names && data->target == ISO_TARGET_LABEL)
         status = iso_view_concatenate(&source, 1, class_names, classes, &data->splits[split], error);
@@ -42,11 +45,22 @@ static iso_status open_split(iso_data *data, iso_node *node, const char *folder,
 static iso_status draw_split(iso_data *data, const iso_data_settings *settings, iso_split split,
                              double fraction, iso_error *error) {
     iso_dataset *before = data->splits[ISO_SPLIT_TRAIN];
-    iso_status status = iso_view_split(before, fraction, (uint64_t)settings->split_seed, split,
-                                       &data->splits[split], &data->splits[ISO_SPLIT_TRAIN], error);
+    iso_status status = ISO_OK;
+    uint64_t seed = (uint64_t)settings->split_seed;
+    iso_dataset **taken = &data->splits[split], **rest = &data->splits[ISO_SPLIT_TRAIN];
+    if (settings->group_by)
+        status =
+            iso_view_split_groups(before, data->schema.groups, fraction, seed, split, taken, rest, error);
+    else
+        status = iso_view_split(before, fraction, seed, split, taken, rest, error);
     if (status != ISO_OK)
         return status;
-    if (data->splits[split]->count == 0)
+    if ((*taken)->count == 0 && settings->group_by)
+        status = iso_node_fail(
+            settings->splits[split], error,
+            "data.%s: no group of \"%s\" can be split off and leave each class a training sample",
+            iso_split_name(split), settings->group_by);
+    else if ((*taken)->count == 0)
         status = iso_node_fail(settings->splits[split], error,
                                "data.%s: %g of %" PRId64 " samples is none; raise it, or remove the key",
                                iso_split_name(split), settings->fractions[split], before->count);
@@ -63,6 +77,9 @@ static iso_status open_splits(iso_data *data, const iso_data_settings *settings,
                              "data.train has the one class \"%s\"; name the folder that holds a folder for "
                              "each class, or set data.target to input",
                              data->splits[ISO_SPLIT_TRAIN]->class_names[0]);
+    /* Only the training split is divided, so other sources need no groups. */
+    free(data->schema.group_by);
+    data->schema.group_by = NULL;
     /* The test split is drawn first, so that a change to the validation split leaves it alone. */
     double left = 1;
     for (int split = ISO_SPLIT_TEST; split > ISO_SPLIT_TRAIN && status == ISO_OK; split--) {
@@ -110,9 +127,12 @@ static iso_status close_items(iso_node *list, iso_error *error) {
     return status;
 }
 
-/* Completes data whose splits are open, and whose pipelines have been built once. */
-static iso_status finish(iso_data *data, iso_node *training, iso_node *evaluation, iso_error *error) {
-    iso_status status = iso_data_survey_shapes(data, error);
+static iso_status prepare_images(iso_data *data, iso_node *training, iso_node *evaluation, iso_error *error) {
+    iso_status status = build_pipelines(data, training, evaluation, error);
+    if (status == ISO_OK)
+        status = iso_data_survey_shapes(data, error);
+    if (status == ISO_OK && data->target == ISO_TARGET_FOLDER)
+        status = iso_pairs_survey(data, error);
     if (status == ISO_OK)
         status = iso_data_measure(data, training, NULL, error);
     if (status == ISO_OK)
@@ -123,6 +143,13 @@ static iso_status finish(iso_data *data, iso_node *training, iso_node *evaluatio
         status = close_items(training, error);
     if (status == ISO_OK)
         status = close_items(evaluation, error);
+    return status;
+}
+
+/* Completes data whose splits are open. */
+static iso_status finish(iso_data *data, iso_node *training, iso_node *evaluation, iso_error *error) {
+    iso_status status = data->schema.features ? iso_rows_prepare(data, training, evaluation, error)
+                                              : prepare_images(data, training, evaluation, error);
     if (status != ISO_OK)
         return status;
     data->evaluation_list = iso_node_copy(evaluation);
@@ -145,23 +172,26 @@ static iso_status open_recipe(iso_data *data, iso_node *node, const iso_data_opt
     iso_status status = iso_data_settings_read(node, options, &settings, error);
     if (status != ISO_OK)
         return status;
-    data->target = settings.target;
+    data->checking = options->checking;
     data->channels = settings.channels;
     data->skip_broken = settings.skip_broken;
     data->info.shuffle = settings.shuffle;
     iso_node *evaluation = settings.eval_transforms ? settings.eval_transforms : settings.transforms;
-    status = build_pipelines(data, settings.transforms, evaluation, error);
+    status = iso_schema_read(settings.target, settings.group_by, options->folder, &data->schema, error);
     if (status == ISO_OK)
         status = open_splits(data, &settings, options->folder, error);
     if (status == ISO_OK && settings.shuffle_window)
         status = order_shards(data, node, settings.shuffle_window, error);
     if (status == ISO_OK)
         status = finish(data, settings.transforms, evaluation, error);
+    if (status == ISO_OK)
+        status = iso_schema_write(&data->schema, settings.target, error);
     int64_t keys = data->info.samples[0] + data->info.samples[1] + data->info.samples[2];
     if (data->info.packed[0] || data->info.packed[1] || data->info.packed[2])
         keys = ISO_MIN(keys, MOST_CACHED_OF_PACK);
-    if (status == ISO_OK)
-        data->cache = iso_cache_create(keys, settings.cache_bytes);
+    if (status == ISO_OK && !data->info.flat && !data->checking)
+        data->cache =
+            iso_cache_create(data->target == ISO_TARGET_FOLDER ? 2 * keys : keys, settings.cache_bytes);
     return status;
 }
 
@@ -185,12 +215,17 @@ static iso_status open_described(iso_data *data, iso_node *node, const char *pat
     iso_status status = iso_description_read(node, &description, error);
     if (status != ISO_OK)
         return status;
-    data->target = description.target;
+    data->info.target = (iso_sample_shape){description.target_size[0], description.target_size[1],
+                                           description.target_channels};
     data->channels = description.channels;
     data->info.input = (iso_sample_shape){description.size[0], description.size[1], description.channels};
     iso_node *source = iso_node_scalar("%s", path);
-    status = source ? build_pipelines(data, description.transforms, description.transforms, error)
-                    : iso_fail_memory(error);
+    status = source ? iso_description_to_schema(&description, &data->schema, error) : iso_fail_memory(error);
+    if (status == ISO_OK && path[0] == '{') {
+        iso_node_destroy(source);
+        source = NULL;
+        status = iso_node_parse(path, strlen(path), "--DATA", &source, error);
+    }
     if (status == ISO_OK)
         status = open_split(data, source, folder, ISO_SPLIT_TEST, description.class_names,
                             description.classes, error);
@@ -222,6 +257,8 @@ void iso_data_destroy(iso_data *data) {
     iso_pipeline_clear(&data->evaluation);
     iso_node_destroy(data->evaluation_list);
     iso_cache_destroy(data->cache);
+    iso_schema_clear(&data->schema);
+    free(data->row_statistics);
     free(data);
 }
 

@@ -21,12 +21,14 @@ typedef enum {
 typedef struct {
     const char *folder;  /* the recipe's folder, for relative paths; NULL: the working directory */
     int local_processes; /* processes on this machine, which share the cache's budget; 0 counts as 1 */
+    bool checking;       /* no fault of a single file stops the opening */
 } iso_data_options;
 
 /* The pointers live as long as the iso_data. */
 typedef struct {
     iso_sample_shape input;
     iso_sample_shape target; /* all 0 when the target is a label */
+    bool flat;               /* inputs are rows of numbers, 1 x 1 x features, and no images */
     int classes;             /* 0 when the target is no label */
     const char *const *class_names;
     int64_t samples[ISO_SPLITS];             /* 0 for a split that the recipe lacks */
@@ -46,8 +48,9 @@ iso_status iso_data_open(iso_node *node, const iso_data_options *options, iso_da
  * It holds no path. The caller destroys it; NULL when memory runs out. */
 iso_node *iso_data_describe(const iso_data *data);
 
-/* Opens `path` as ISO_SPLIT_TEST, the only split, with the classes and transforms of a description.
- * Of a folder that holds splits it takes the test split, else the validation split. */
+/* Opens `path`, or a source written as "{path: ...}", as ISO_SPLIT_TEST, the only split, with the classes and
+ * transforms of a description. Of a folder that holds splits it takes the test split, else the validation
+ * split. */
 iso_status iso_data_open_described(const iso_node *description, const char *path,
                                    const iso_data_options *options, iso_data **data, iso_error *error);
 

@@ -6,12 +6,18 @@
 #include "core/error.h"
 #include "data/image.h"
 
+typedef struct iso_dataset iso_dataset;
+
 /* A sample as stored. Decoding is left to the pipeline, which knows what part of it is needed. */
 typedef struct {
     const uint8_t *encoded; /* an image file's bytes, or NULL when `image` holds the sample */
     size_t encoded_bytes;
     iso_image image;
     uint64_t applied; /* from a pack: the signature of the transforms that it has been through, else 0 */
+    /* A target that is a number, or an image that is sample `partner` of another dataset. */
+    float number;
+    const iso_dataset *partners;
+    int64_t partner;
 } iso_record;
 
 typedef struct {
@@ -97,6 +103,11 @@ iso_status iso_view_subset(iso_dataset *parent, int64_t *indexes, int64_t count,
  * error. With NULL, parts that agree keep their classes, and others get the sorted union. */
 iso_status iso_view_concatenate(iso_dataset *const *parts, size_t count, const char *const *class_names,
                                 int classes, iso_dataset **whole, iso_error *error);
+
+/* Like iso_view_split below, but samples with equal `groups` stay together, so the fraction is only
+ * approached. Leaves the groups of `*rest` at the array's start. Release `*taken` after a failure too. */
+iso_status iso_view_split_groups(iso_dataset *parent, uint64_t *groups, double fraction, uint64_t seed,
+                                 uint32_t draw, iso_dataset **taken, iso_dataset **rest, iso_error *error);
 
 /* Draws `fraction` of each class into `*taken`, leaving at least one of each in `*rest`. Both keep the
  * parent's order. `draw` tells apart several splits with one seed. */

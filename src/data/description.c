@@ -2,9 +2,13 @@
 #include "core/memory.h"
 #include "data/settings.h"
 
+#include <string.h>
+
 enum {
     VERSION = 1
 };
+
+static const char *const target_names[] = {"label", "input", "folder", "number", NULL};
 
 static iso_node *list_classes(const iso_data_info *info) {
     iso_node *list = iso_node_create(ISO_NODE_LIST);
@@ -17,16 +21,30 @@ static iso_node *list_classes(const iso_data_info *info) {
     return list;
 }
 
+static bool describe_schema(const iso_data *data, iso_node *map) {
+    const iso_schema *schema = &data->schema;
+    const iso_sample_shape *target = &data->info.target;
+    if (data->target == ISO_TARGET_FOLDER)
+        return iso_node_set(map, "target_height", iso_node_scalar("%d", target->height), NULL) == ISO_OK &&
+               iso_node_set(map, "target_width", iso_node_scalar("%d", target->width), NULL) == ISO_OK &&
+               iso_node_set(map, "target_channels", iso_node_scalar("%d", target->channels), NULL) == ISO_OK;
+    return (!schema->features || iso_node_set(map, "flat", iso_node_scalar("true"), NULL) == ISO_OK) &&
+           (!schema->columns ||
+            iso_node_set(map, "columns", iso_node_copy(schema->columns), NULL) == ISO_OK) &&
+           (!schema->column || iso_node_set(map, "column", iso_node_text(schema->column), NULL) == ISO_OK);
+}
+
 iso_node *iso_data_describe(const iso_data *data) {
     iso_node *map = iso_node_create(ISO_NODE_MAP);
     const iso_sample_shape *input = &data->info.input;
     if (map && iso_node_set(map, "version", iso_node_scalar("%d", VERSION), NULL) == ISO_OK &&
-        iso_node_set(map, "target", iso_node_scalar("%s", iso_target_names[data->target]), NULL) == ISO_OK &&
+        iso_node_set(map, "target", iso_node_scalar("%s", target_names[data->target]), NULL) == ISO_OK &&
         iso_node_set(map, "height", iso_node_scalar("%d", input->height), NULL) == ISO_OK &&
         iso_node_set(map, "width", iso_node_scalar("%d", input->width), NULL) == ISO_OK &&
         iso_node_set(map, "channels", iso_node_scalar("%d", input->channels), NULL) == ISO_OK &&
         iso_node_set(map, "classes", list_classes(&data->info), NULL) == ISO_OK &&
-        iso_node_set(map, "transforms", iso_node_copy(data->evaluation_list), NULL) == ISO_OK)
+        iso_node_set(map, "transforms", iso_node_copy(data->evaluation_list), NULL) == ISO_OK &&
+        describe_schema(data, map))
         return map;
     iso_node_destroy(map);
     return NULL;
@@ -35,19 +53,47 @@ iso_node *iso_data_describe(const iso_data *data) {
 typedef struct {
     iso_description description;
     int version;
+    bool flat;
     iso_node *classes;
 } keys;
 
 static const iso_option table[] = {
     {"version", ISO_OPTION_INT, offsetof(keys, version), NULL, 1, VERSION, NULL},
-    {"target", ISO_OPTION_CHOICE, offsetof(keys, description.target), NULL, 0, 0, iso_target_names},
+    {"target", ISO_OPTION_CHOICE, offsetof(keys, description.target), NULL, 0, 0, target_names},
     {"height", ISO_OPTION_INT, offsetof(keys, description.size[0]), NULL, 1, ISO_IMAGE_MAX_PIXELS, NULL},
     {"width", ISO_OPTION_INT, offsetof(keys, description.size[1]), NULL, 1, ISO_IMAGE_MAX_PIXELS, NULL},
-    {"channels", ISO_OPTION_INT, offsetof(keys, description.channels), NULL, 1, 3, NULL},
+    {"channels", ISO_OPTION_INT, offsetof(keys, description.channels), NULL, 1, ISO_MAX_FEATURES, NULL},
     {"classes", ISO_OPTION_NODE, offsetof(keys, classes), "[]", 0, 0, NULL},
     {"transforms", ISO_OPTION_NODE, offsetof(keys, description.transforms), "[]", 0, 0, NULL},
+    {"flat", ISO_OPTION_BOOL, offsetof(keys, flat), "", 0, 0, NULL},
+    {"columns", ISO_OPTION_NODE, offsetof(keys, description.columns), "", 0, 0, NULL},
+    {"column", ISO_OPTION_TEXT, offsetof(keys, description.column), "", 0, 0, NULL},
+    {"target_height", ISO_OPTION_INT, offsetof(keys, description.target_size[0]), "", 1, ISO_IMAGE_MAX_PIXELS,
+     NULL},
+    {"target_width", ISO_OPTION_INT, offsetof(keys, description.target_size[1]), "", 1, ISO_IMAGE_MAX_PIXELS,
+     NULL},
+    {"target_channels", ISO_OPTION_INT, offsetof(keys, description.target_channels), "", 1, 3, NULL},
     {0},
 };
+
+static bool is_list_of_text(const iso_node *list) {
+    bool sound = list->kind == ISO_NODE_LIST;
+    for (size_t i = 0; sound && i < list->count; i++)
+        sound = list->children[i]->kind == ISO_NODE_SCALAR;
+    return sound;
+}
+
+iso_status iso_description_to_schema(const iso_description *description, iso_schema *schema,
+                                     iso_error *error) {
+    *schema = (iso_schema){.target = description->target,
+                           .target_channels = description->target_channels,
+                           .settled = true,
+                           .features = description->features};
+    schema->column = description->column ? strdup(description->column) : NULL;
+    schema->columns = description->columns ? iso_node_copy(description->columns) : NULL;
+    bool copied = !schema->column == !description->column && !schema->columns == !description->columns;
+    return copied ? ISO_OK : iso_fail_memory(error);
+}
 
 iso_status iso_description_read(iso_node *node, iso_description *description, iso_error *error) {
     keys read = {0};
@@ -55,10 +101,12 @@ iso_status iso_description_read(iso_node *node, iso_description *description, is
     if (status != ISO_OK)
         return status;
     *description = read.description;
-    bool sound = description->channels != 2 && description->transforms->kind == ISO_NODE_LIST &&
-                 read.classes->kind == ISO_NODE_LIST;
-    for (size_t i = 0; sound && i < read.classes->count; i++)
-        sound = read.classes->children[i]->kind == ISO_NODE_SCALAR;
+    description->features = read.flat ? description->channels : 0;
+    bool sound = (read.flat || description->channels == 1 || description->channels == 3) &&
+                 (description->target != ISO_TARGET_NUMBER || (read.flat && description->column)) &&
+                 description->target_channels != 2 && description->transforms->kind == ISO_NODE_LIST &&
+                 is_list_of_text(read.classes) &&
+                 (!description->columns || is_list_of_text(description->columns));
     if (!sound)
         return iso_fail(error, ISO_ERROR_DATA, "the model's description of its data is damaged");
     description->classes = (int)read.classes->count;

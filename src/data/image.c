@@ -273,10 +273,18 @@ static void convert_words(const uint16_t *from, uint16_t *to, int width, int cha
             to[3 * x] = to[3 * x + 1] = to[3 * x + 2] = from[x];
 }
 
+static void convert_floats(const float *from, float *to, int width, int channels) {
+    for (int x = 0; x < width; x++)
+        if (channels == 1)
+            to[x] = 0.299f * from[3 * x] + 0.587f * from[3 * x + 1] + 0.114f * from[3 * x + 2];
+        else
+            to[3 * x] = to[3 * x + 1] = to[3 * x + 2] = from[x];
+}
+
 bool iso_image_set_channels(iso_image *image, int channels, iso_scratch *scratch) {
     if (image->shape.channels == channels)
         return true;
-    assert(image->depth != ISO_DEPTH_FLOAT && image->shape.channels * channels == 3);
+    assert(image->shape.channels * channels == 3);
     iso_image old = *image;
     iso_sample_shape shape = {old.shape.height, old.shape.width, channels};
     uint8_t *pixels = iso_image_create(image, shape, old.depth, scratch);
@@ -287,6 +295,8 @@ bool iso_image_set_channels(iso_image *image, int channels, iso_scratch *scratch
         void *to = pixels + y * image->row_bytes;
         if (old.depth == ISO_DEPTH_8)
             convert_bytes(from, to, shape.width, channels);
+        else if (old.depth == ISO_DEPTH_FLOAT)
+            convert_floats(from, to, shape.width, channels);
         else
             convert_words(from, to, shape.width, channels);
     }

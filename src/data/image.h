@@ -84,7 +84,7 @@ typedef enum {
 iso_sample_shape iso_orient_shape(iso_sample_shape shape, iso_orientation orientation);
 bool iso_image_orient(iso_image *image, iso_orientation orientation, iso_scratch *scratch);
 
-/* Converts a plain integer image of 1 or 3 channels to 1 (ITU-R 601 luma) or 3. */
+/* Converts a plain image of 1 or 3 channels to 1 (ITU-R 601 luma) or 3. */
 bool iso_image_set_channels(iso_image *image, int channels, iso_scratch *scratch);
 
 #endif

@@ -5,17 +5,15 @@
 #include "data/cache.h"
 #include "data/data.h"
 #include "data/pipeline.h"
-
-typedef enum {
-    ISO_TARGET_LABEL,
-    ISO_TARGET_INPUT,
-} iso_target;
+#include "data/schema.h"
 
 struct iso_data {
     iso_data_info info;
     iso_target target;
     int channels;
-    bool skip_broken;
+    bool skip_broken, checking;
+    iso_schema schema;
+    double *row_statistics; /* of rows of numbers: the means, then the stds; NULL without `normalize` */
     iso_dataset *splits[ISO_SPLITS]; /* NULL where the recipe has none */
     int64_t *label_counts[ISO_SPLITS];
     iso_pipeline training, evaluation;
@@ -51,6 +49,19 @@ iso_status iso_data_load(iso_data *data, const iso_sample_request *request, iso_
 
 /* Puts the sample's path before the message. */
 void iso_error_name_sample(iso_error *error, const iso_dataset *dataset, int64_t index);
+
+/* Reads as little of a sample as tells its shape, into a scratch that it resets. */
+iso_status iso_dataset_read_shape(const iso_dataset *dataset, int64_t index, iso_scratch *scratch,
+                                  iso_record *record, iso_sample_shape *shape, iso_error *error);
+
+/* Reads a sample into record->image, whole and at full size. */
+iso_status iso_dataset_read_decoded(const iso_dataset *dataset, int64_t index, iso_scratch *scratch,
+                                    iso_record *record, iso_error *error);
+
+/* Whether opening goes on after a sample has failed so. */
+static inline bool iso_data_passes_over(const iso_data *data, iso_status status) {
+    return data->checking ? status != ISO_ERROR_MEMORY : status == ISO_ERROR_DATA && data->skip_broken;
+}
 
 /* Sets info.input, unless it is set, and checks that every sample of every split will have that shape.
  * Files are opened only when the transforms leave the shape to them. */

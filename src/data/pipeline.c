@@ -92,6 +92,10 @@ static iso_transform_call make_call(const iso_pass *pass, const iso_stage *stage
     return call;
 }
 
+iso_transform_call iso_pipeline_call(const iso_pass *pass, int stage) {
+    return make_call(pass, &pass->pipeline->stages[stage]);
+}
+
 static iso_status run_stage(const iso_pass *pass, int index, float *destination, iso_image *image) {
     const iso_stage *stage = &pass->pipeline->stages[index];
     iso_transform_call call = make_call(pass, stage);

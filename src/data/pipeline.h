@@ -48,6 +48,9 @@ typedef struct {
     iso_error *error;
 } iso_pass;
 
+/* What a stage's transform is called with. */
+iso_transform_call iso_pipeline_call(const iso_pass *pass, int stage);
+
 /* The first half. Unless `whole`, pixels that this pass's transforms will not read may be left undefined. */
 iso_status iso_pipeline_begin(const iso_pass *pass, const iso_record *record, bool whole, iso_image *image);
 

@@ -1,5 +1,6 @@
 /* One sample: the cache, the pipeline, and what happens when its file is broken. */
-#include "data/internal.h"
+#include "data/pairs.h"
+#include "data/rows.h"
 
 enum {
     MAX_SUBSTITUTES = 100
@@ -11,16 +12,8 @@ void iso_error_name_sample(iso_error *error, const iso_dataset *dataset, int64_t
     iso_error_prefix(error, "%s", name);
 }
 
-static iso_status load_file(iso_data *data, iso_split split, int64_t index, const iso_pass *pass,
-                            iso_sample *sample) {
-    const iso_dataset *dataset = data->splits[split];
-    /* A split's entries are those of its usual pipeline. */
-    iso_cache *cache = pass->pipeline->training == (split == ISO_SPLIT_TRAIN) ? data->cache : NULL;
-    int64_t key = index;
-    for (int i = 0; i < (int)split; i++)
-        key += data->info.samples[i];
-
-    iso_scratch_reset(pass->scratch);
+static iso_status load_image(const iso_data *data, const iso_dataset *dataset, int64_t index,
+                             iso_cache *cache, int64_t key, const iso_pass *pass, iso_sample *sample) {
     iso_image image;
     iso_status status = ISO_OK;
     if (!iso_cache_get(cache, key, &image)) {
@@ -35,6 +28,23 @@ static iso_status load_file(iso_data *data, iso_split split, int64_t index, cons
     }
     if (status == ISO_OK)
         status = iso_pipeline_finish(pass, image, data->info.input, sample->input, sample->target);
+    return status;
+}
+
+static iso_status load_file(iso_data *data, iso_split split, int64_t index, const iso_pass *pass,
+                            iso_sample *sample) {
+    const iso_dataset *dataset = data->splits[split];
+    /* A split's entries are those of its usual pipeline. */
+    iso_cache *cache = pass->pipeline->training == (split == ISO_SPLIT_TRAIN) ? data->cache : NULL;
+    int64_t key = index;
+    for (int i = 0; i < (int)split; i++)
+        key += data->info.samples[i];
+
+    iso_scratch_reset(pass->scratch);
+    iso_status status = data->info.flat ? iso_rows_load(data, dataset, index, pass, sample)
+                        : data->target == ISO_TARGET_FOLDER
+                            ? iso_pairs_load(data, dataset, index, cache, key, pass, sample)
+                            : load_image(data, dataset, index, cache, key, pass, sample);
     if (status == ISO_OK)
         status = iso_dataset_read_label(dataset, index, &sample->label, pass->error);
     if (status != ISO_OK)

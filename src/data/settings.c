@@ -11,7 +11,6 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const iso_target_names[] = {"label", "input", NULL};
 static const char *const on_error_names[] = {"stop", "skip", NULL};
 static const char *const shuffle_names[] = {"off", "full", "shards", NULL};
 
@@ -31,7 +30,8 @@ static const iso_option table[] = {
     {"validation", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_VALIDATION]), "", 0, 0, NULL},
     {"test", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_TEST]), "", 0, 0, NULL},
     {"split_seed", ISO_OPTION_INT64, offsetof(keys, settings.split_seed), "1", 0, 0, NULL},
-    {"target", ISO_OPTION_CHOICE, offsetof(keys, settings.target), "label", 0, 0, iso_target_names},
+    {"group_by", ISO_OPTION_TEXT, offsetof(keys, settings.group_by), "", 0, 0, NULL},
+    {"target", ISO_OPTION_NODE, offsetof(keys, settings.target), "label", 0, 0, NULL},
     {"channels", ISO_OPTION_INT, offsetof(keys, settings.channels), "3", 0, 0, NULL},
     {"on_error", ISO_OPTION_CHOICE, offsetof(keys, on_error), "stop", 0, 0, on_error_names},
     {"shuffle", ISO_OPTION_CHOICE, offsetof(keys, shuffle), "full", 0, 0, shuffle_names},

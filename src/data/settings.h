@@ -4,14 +4,13 @@
 
 #include "data/internal.h"
 
-extern const char *const iso_target_names[];
-
 /* The nodes are borrowed from the one that was read. */
 typedef struct {
     iso_node *splits[ISO_SPLITS]; /* NULL where there is none */
     double fractions[ISO_SPLITS]; /* above 0 where the split is drawn from the training set */
     int64_t split_seed;
-    iso_target target;
+    iso_node *target;
+    const char *group_by; /* or NULL */
     int channels;
     bool skip_broken, shuffle;
     int64_t shuffle_window;                 /* 0 unless the shuffle is by shards */
@@ -30,8 +29,16 @@ typedef struct {
     const char **class_names;
     int classes;
     iso_node *transforms;
+    /* Absent where they do not apply. */
+    int features, target_size[2], target_channels;
+    const char *column;
+    iso_node *columns;
 } iso_description;
 
 iso_status iso_description_read(iso_node *node, iso_description *description, iso_error *error);
+
+/* Makes a zeroed schema ask of a source what the description says. */
+iso_status iso_description_to_schema(const iso_description *description, iso_schema *schema,
+                                     iso_error *error);
 
 #endif

@@ -10,8 +10,9 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
-static const iso_source *const sources[] = {&iso_source_pack, &iso_source_tar, &iso_source_folder,
-                                            &iso_source_idx};
+static const iso_source *const sources[] = {&iso_source_pack,   &iso_source_tar, &iso_source_cifar,
+                                            &iso_source_npy,    &iso_source_csv, &iso_source_table,
+                                            &iso_source_folder, &iso_source_idx};
 
 /* Links among the folders are resolved. A linked file keeps its name, by which its labels are found. */
 static char *tidy_path(const char *path) {
@@ -106,32 +107,44 @@ static iso_status detect(const char *path, int *kind, iso_error *error) {
     for (*kind = 0; *kind < (int)ISO_COUNT(sources); ++*kind)
         if (sources[*kind]->recognises(path, S_ISDIR(status.st_mode) ? NULL : head))
             return ISO_OK;
-    return iso_fail(error, ISO_ERROR_DATA, "%s is neither a folder of images nor an IDX file", path);
+    return iso_fail(error, ISO_ERROR_DATA,
+                    "%s is neither a folder of images nor an IDX, CIFAR, .npy or .csv file; if it is one, "
+                    "name its kind: {path: PATH, kind: csv}",
+                    path);
 }
 
 typedef struct {
-    iso_node *path, *labels;
+    iso_node *path, *labels, *root, *ignore;
     int kind; /* -1 to detect it */
+    const char *file_column, *label_column;
+    int decimal, layout; /* -1 when not given */
 } source_keys;
 
 static iso_status read_keys(iso_node *node, iso_split split, source_keys *keys, iso_error *error) {
-    *keys = (source_keys){.path = node, .kind = -1};
+    *keys = (source_keys){.path = node, .kind = -1, .decimal = -1, .layout = -1};
     if (node->kind != ISO_NODE_MAP)
         return ISO_OK;
     const char *kinds[ISO_COUNT(sources) + 1] = {0};
     for (size_t i = 0; i < ISO_COUNT(sources); i++)
         kinds[i] = sources[i]->name;
+    static const char *const marks[] = {"point", "comma", NULL}, *const layouts[] = {"nhwc", "nchw", NULL};
     const iso_option table[] = {
         {"path", ISO_OPTION_NODE, offsetof(source_keys, path), NULL, 0, 0, NULL},
         {"kind", ISO_OPTION_CHOICE, offsetof(source_keys, kind), "", 0, 0, kinds},
         {"labels", ISO_OPTION_NODE, offsetof(source_keys, labels), "", 0, 0, NULL},
+        {"root", ISO_OPTION_NODE, offsetof(source_keys, root), "", 0, 0, NULL},
+        {"file_column", ISO_OPTION_TEXT, offsetof(source_keys, file_column), "", 0, 0, NULL},
+        {"label_column", ISO_OPTION_TEXT, offsetof(source_keys, label_column), "", 0, 0, NULL},
+        {"ignore", ISO_OPTION_NODE, offsetof(source_keys, ignore), "", 0, 0, NULL},
+        {"decimal", ISO_OPTION_CHOICE, offsetof(source_keys, decimal), "", 0, 0, marks},
+        {"layout", ISO_OPTION_CHOICE, offsetof(source_keys, layout), "", 0, 0, layouts},
         {0},
     };
     static const char *const owners[] = {"data.train", "data.validation", "data.test"};
     return iso_options_read(table, owners[split], node, keys, error);
 }
 
-static iso_status make_absolute(iso_node *node, const char *folder, iso_error *error) {
+iso_status iso_source_make_absolute(iso_node *node, const char *folder, iso_error *error) {
     char *path = NULL;
     iso_status status = resolve(node, folder, &path, error);
     if (status == ISO_OK)
@@ -139,28 +152,108 @@ static iso_status make_absolute(iso_node *node, const char *folder, iso_error *e
     return status;
 }
 
-static iso_status open_one(iso_node *node, const char *folder, iso_split split, bool needs_labels,
-                           iso_dataset **dataset, iso_error *error) {
-    source_keys keys;
-    iso_status status = read_keys(node, split, &keys, error);
-    if (status == ISO_OK)
-        status = make_absolute(keys.path, folder, error);
-    if (status == ISO_OK && keys.labels)
-        status = make_absolute(keys.labels, folder, error);
-    if (status == ISO_OK)
-        status = descend(keys.path, split, error);
-    if (status == ISO_OK && keys.kind < 0)
-        status = detect(keys.path->text, &keys.kind, error);
+/* A CSV is a table when the target is a column, or the input itself, and nothing points to image files. */
+static iso_status choose_source(const source_keys *keys, const iso_schema *schema, const iso_source **source,
+                                iso_error *error) {
+    int kind = keys->kind;
+    iso_status status = kind < 0 ? detect(keys->path->text, &kind, error) : ISO_OK;
     if (status != ISO_OK)
         return status;
-    iso_source_options options = {keys.path->text, keys.labels ? keys.labels->text : NULL, needs_labels};
-    return sources[keys.kind]->open(&options, dataset, error);
+    *source = sources[kind];
+    if (keys->kind >= 0 || *source != &iso_source_csv || keys->root || keys->file_column)
+        return ISO_OK;
+    bool may_be_table = schema->column || schema->target == ISO_TARGET_INPUT;
+    if (schema->settled ? schema->features > 0 : may_be_table && !iso_csv_names_images(keys->path->text))
+        *source = &iso_source_table;
+    return ISO_OK;
 }
 
-iso_status iso_source_open(iso_node *node, const char *folder, iso_split split, bool needs_labels,
+/* A key that a kind does not read would be silently without effect. */
+static iso_status check_keys(const source_keys *keys, const iso_schema *schema, const iso_source *source,
+                             iso_error *error) {
+    bool csv = source == &iso_source_csv, table = source == &iso_source_table,
+         npy = source == &iso_source_npy;
+    bool paired = schema->target == ISO_TARGET_FOLDER;
+    const struct {
+        const char *name;
+        bool given, taken;
+    } rules[] = {
+        {"root", keys->root, csv},
+        {"file_column", keys->file_column, csv},
+        {"label_column", keys->label_column, csv || source == &iso_source_cifar},
+        {"labels", keys->labels, paired || !(csv || table)},
+        {"ignore", keys->ignore, table},
+        {"decimal", keys->decimal >= 0, table},
+        {"layout", keys->layout >= 0, npy},
+        {"data.group_by", schema->group_by, csv || table},
+        {"a column as data.target", schema->column && !schema->settled, csv || table},
+        {"a number as data.target", schema->target == ISO_TARGET_NUMBER, table},
+        {"a folder as data.target", paired, csv || source == &iso_source_folder},
+    };
+    for (size_t i = 0; i < ISO_COUNT(rules); i++)
+        if (rules[i].given && !rules[i].taken)
+            return iso_node_fail(keys->path, error, "%s is of the kind %s, which does not take %s",
+                                 keys->path->text, source->name, rules[i].name);
+    return ISO_OK;
+}
+
+/* The targets are in the source's own `labels`, else in data.target's folder; either may hold splits. */
+static iso_status add_targets(const source_keys *keys, const iso_schema *schema, iso_split split,
+                              iso_dataset **dataset, iso_error *error) {
+    const char *path = keys->labels ? keys->labels->text : schema->target_folder;
+    iso_dataset *inputs = *dataset;
+    *dataset = NULL;
+    iso_node *folder = path ? iso_node_scalar("%s", path) : NULL;
+    iso_status status = folder ? descend(folder, split, error)
+                        : path
+                            ? iso_fail_memory(error)
+                            : iso_fail(error, ISO_ERROR_USAGE,
+                                       "the model's targets are images; name both folders: '{path: INPUTS, "
+                                       "labels: TARGETS}'");
+    if (status == ISO_OK)
+        status = iso_source_pair(inputs, folder->text, dataset, error);
+    iso_node_destroy(folder);
+    iso_dataset_release(inputs);
+    return status;
+}
+
+static iso_status open_one(iso_node *node, const char *folder, iso_split split, iso_schema *schema,
+                           iso_dataset **dataset, iso_error *error) {
+    source_keys keys;
+    const iso_source *source = NULL;
+    iso_status status = read_keys(node, split, &keys, error);
+    iso_node *paths[] = {keys.path, keys.labels, keys.root};
+    for (size_t i = 0; i < ISO_COUNT(paths) && status == ISO_OK; i++)
+        status = paths[i] ? iso_source_make_absolute(paths[i], folder, error) : ISO_OK;
+    if (status == ISO_OK)
+        status = descend(keys.path, split, error);
+    if (status == ISO_OK)
+        status = choose_source(&keys, schema, &source, error);
+    if (status == ISO_OK)
+        status = check_keys(&keys, schema, source, error);
+    if (status == ISO_OK && source != &iso_source_table && source != &iso_source_npy)
+        status = iso_schema_settle(schema, keys.path->text, 0, error);
+    if (status != ISO_OK)
+        return status;
+    bool paired = schema->target == ISO_TARGET_FOLDER;
+    iso_source_options options = {.path = keys.path->text,
+                                  .labels = keys.labels && !paired ? keys.labels->text : NULL,
+                                  .needs_labels = schema->target == ISO_TARGET_LABEL,
+                                  .schema = schema,
+                                  .root = keys.root ? keys.root->text : NULL,
+                                  .file_column = keys.file_column,
+                                  .label_column = keys.label_column,
+                                  .ignore = keys.ignore,
+                                  .decimal_mark = "\0.,"[keys.decimal + 1],
+                                  .layout = (iso_layout)(keys.layout + 1)};
+    status = source->open(&options, dataset, error);
+    return status == ISO_OK && paired ? add_targets(&keys, schema, split, dataset, error) : status;
+}
+
+iso_status iso_source_open(iso_node *node, const char *folder, iso_split split, iso_schema *schema,
                            iso_dataset **dataset, iso_error *error) {
     if (node->kind != ISO_NODE_LIST)
-        return open_one(node, folder, split, needs_labels, dataset, error);
+        return open_one(node, folder, split, schema, dataset, error);
     if (node->count == 0)
         return iso_node_fail(node, error, "data.%s is an empty list; name a folder or a file",
                              iso_split_name(split));
@@ -169,7 +262,7 @@ iso_status iso_source_open(iso_node *node, const char *folder, iso_split split, 
         return iso_fail_memory(error);
     iso_status status = ISO_OK;
     for (size_t i = 0; i < node->count && status == ISO_OK; i++)
-        status = open_one(node->children[i], folder, split, needs_labels, &parts[i], error);
+        status = open_one(node->children[i], folder, split, schema, &parts[i], error);
     if (status == ISO_OK)
         status = iso_view_concatenate(parts, node->count, NULL, 0, dataset, error);
     for (size_t i = 0; i < node->count; i++)

@@ -13,15 +13,22 @@ enum {
 };
 
 static iso_status read_shape(const iso_dataset *dataset, int64_t index, size_t most_bytes,
-                             iso_scratch *scratch, iso_sample_shape *shape, iso_error *error) {
-    iso_record record = {0};
+                             iso_scratch *scratch, iso_record *record, iso_sample_shape *shape,
+                             iso_error *error) {
+    *record = (iso_record){0};
     iso_scratch_reset(scratch);
-    iso_status status = dataset->methods->read(dataset, index, most_bytes, scratch, &record, error);
-    *shape = record.image.shape;
-    if (status == ISO_OK && record.encoded)
-        status = iso_decode_shape(record.encoded, record.encoded_bytes, scratch, shape, error);
-    if (status == ISO_ERROR_DATA && record.encoded_bytes == most_bytes)
-        return read_shape(dataset, index, SIZE_MAX, scratch, shape, error);
+    iso_status status = dataset->methods->read(dataset, index, most_bytes, scratch, record, error);
+    *shape = record->image.shape;
+    if (status == ISO_OK && record->encoded)
+        status = iso_decode_shape(record->encoded, record->encoded_bytes, scratch, shape, error);
+    return status;
+}
+
+iso_status iso_dataset_read_shape(const iso_dataset *dataset, int64_t index, iso_scratch *scratch,
+                                  iso_record *record, iso_sample_shape *shape, iso_error *error) {
+    iso_status status = read_shape(dataset, index, HEADER_BYTES, scratch, record, shape, error);
+    if (status == ISO_ERROR_DATA && record->encoded_bytes == HEADER_BYTES)
+        return read_shape(dataset, index, SIZE_MAX, scratch, record, shape, error);
     return status;
 }
 
@@ -35,9 +42,10 @@ typedef struct {
 static iso_status check_sample(survey *self, const iso_pipeline *pipeline, const iso_dataset *dataset,
                                int64_t index) {
     iso_sample_shape stored, *input = &self->data->info.input;
-    iso_status status = read_shape(dataset, index, HEADER_BYTES, &self->scratch, &stored, self->error);
+    iso_record record;
+    iso_status status = iso_dataset_read_shape(dataset, index, &self->scratch, &record, &stored, self->error);
     if (status != ISO_OK)
-        return status == ISO_ERROR_DATA && self->data->skip_broken ? ISO_OK : status;
+        return iso_data_passes_over(self->data, status) ? ISO_OK : status;
     iso_sample_shape shape = iso_pipeline_shape(pipeline, stored);
     if (!shape.height)
         return iso_fail(self->error, ISO_ERROR_USAGE,
@@ -96,7 +104,7 @@ static iso_status check_split(survey *self, iso_split split) {
         return ISO_ERROR_USAGE;
     for (int64_t i = 0; !shape.height && !dataset->census && i < dataset->count; i++) {
         iso_status status = check_sample(self, pipeline, dataset, i);
-        if (status != ISO_OK) {
+        if (status != ISO_OK && !(input->height && iso_data_passes_over(data, status))) {
             iso_error_name_sample(self->error, dataset, i);
             return status;
         }
@@ -163,7 +171,7 @@ static iso_status measure(const iso_data *data, iso_node *list, size_t items, mo
     for (int64_t i = 0; i < ISO_MIN(dataset->count, MEASURED_SAMPLES) && status == ISO_OK; i++) {
         iso_pass pass = {&pipeline, {.sample = (uint64_t)i}, &scratch, error};
         status = add_sample(dataset, iso_permutation_at(&order, i), &pass, total);
-        if (status == ISO_ERROR_DATA && data->skip_broken)
+        if (iso_data_passes_over(data, status))
             status = ISO_OK;
     }
     if (status == ISO_OK && total->pixels == 0)

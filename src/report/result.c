@@ -6,14 +6,14 @@
 #include <stdio.h>
 
 void iso_result_describe(const iso_result *result, char *text, size_t size) {
-    char metric[96];
+    char metric[96] = "";
     if (result->has_labels)
-        snprintf(metric, sizeof metric, "accuracy %.2f%%", 100 * result->accuracy);
-    else if (isnan(result->input_psnr))
-        snprintf(metric, sizeof metric, "PSNR %.2f dB", result->psnr);
-    else
-        snprintf(metric, sizeof metric, "PSNR %.2f dB, input %.2f dB", result->psnr, result->input_psnr);
-    snprintf(text, size, "loss %.4g, %s (%" PRId64 " sample%s)", result->loss, metric, result->samples,
+        snprintf(metric, sizeof metric, ", accuracy %.2f%%", 100 * result->accuracy);
+    else if (!isnan(result->input_psnr))
+        snprintf(metric, sizeof metric, ", PSNR %.2f dB, input %.2f dB", result->psnr, result->input_psnr);
+    else if (!isnan(result->psnr))
+        snprintf(metric, sizeof metric, ", PSNR %.2f dB", result->psnr);
+    snprintf(text, size, "loss %.4g%s (%" PRId64 " sample%s)", result->loss, metric, result->samples,
              result->samples == 1 ? "" : "s");
 }
 

@@ -97,7 +97,9 @@ static iso_status read_loss(iso_node *node, const iso_data_info *data, iso_netwo
     int kind = name && name->text ? iso_word_find(name->text, loss_names) : -1;
     if (kind >= 0 && labels != (kind == ISO_LOSS_CROSS_ENTROPY))
         return iso_node_fail(name, error, "the loss %s does not fit a target that is %s; use %s", name->text,
-                             labels ? "a label" : "an image",
+                             labels       ? "a label"
+                             : data->flat ? "a number"
+                                          : "an image",
                              labels ? "cross_entropy, or set data.target" : "mse or l1");
     loss_options options = {0};
     iso_status status =
@@ -117,6 +119,10 @@ static iso_status check_output(const iso_node *layers, iso_shape output, const i
                              "%s'dense: classes'",
                              shape.height, shape.width, shape.channels, data->classes,
                              output.flat ? "" : "'flatten' and ");
+    if (data->classes == 0 && data->flat && !iso_sample_shape_equal(shape, target))
+        return iso_node_fail(layers, error,
+                             "the model gives %d numbers, but the target has %d; end it with 'dense: %d'",
+                             shape.channels, target.channels, target.channels);
     if (data->classes == 0 && !iso_sample_shape_equal(shape, target))
         return iso_node_fail(layers, error,
                              "the model's output is %d x %d x %d, but the target is %d x %d x %d (height x "
@@ -128,7 +134,7 @@ static iso_status check_output(const iso_node *layers, iso_shape output, const i
 
 iso_status iso_network_build(iso_node *layers, iso_node *loss, const iso_data_info *data,
                              iso_network *network, iso_error *error) {
-    iso_shape input = {data->input.height, data->input.width, data->input.channels, false};
+    iso_shape input = {data->input.height, data->input.width, data->input.channels, data->flat};
     iso_status status = read_loss(loss, data, network, error);
     if (!status)
         status = iso_graph_build(layers, input, data->classes, &network->graph, error);

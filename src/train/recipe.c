@@ -3,6 +3,7 @@
 #include "core/file.h"
 #include "core/memory.h"
 #include "core/scalar.h"
+#include "train/folder_recipe.h"
 #include "train/setting.h"
 
 #include <inttypes.h>
@@ -200,13 +201,24 @@ static iso_status read_sections(iso_recipe *recipe, iso_error *error) {
     return status ? status : read_duration(distribute.timeout, &recipe->timeout_seconds, error);
 }
 
+/* A column of whole numbers may be classes or amounts. The loss or the last layer, if given, tells which. */
+static iso_status explain_column(const iso_recipe *recipe, iso_error *error) {
+    iso_node *target = iso_node_get(recipe->data, "target");
+    if (!iso_node_get(target, "column") || iso_node_get(target, "as"))
+        return ISO_OK;
+    const iso_node *loss = iso_node_get(recipe->loss, "name"), *layers = recipe->layers, *units = NULL;
+    if (layers && layers->count > 0)
+        units = iso_node_get(layers->children[layers->count - 1], "dense");
+    if (iso_node_get(units, "units"))
+        units = iso_node_get(units, "units");
+    const char *hint = loss && loss->text ? loss->text : units && units->text ? units->text : "";
+    const char *meaning = iso_word_find(hint, WORDS("cross_entropy", "classes")) >= 0 ? "classes"
+                          : iso_word_find(hint, WORDS("mse", "l1", "1")) >= 0         ? "number"
+                                                                                      : NULL;
+    return meaning ? iso_node_set(target, "as", iso_node_scalar("%s", meaning), error) : ISO_OK;
+}
+
 static iso_status parse_file(const char *path, iso_node **root, iso_error *error) {
-    struct stat facts;
-    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
-        return iso_fail(error, ISO_ERROR_USAGE,
-                        "%s is a folder, not a recipe; the shortest recipe is a file with the line "
-                        "'data: {train: %s}'",
-                        path, path);
     char *text = NULL;
     size_t size = 0;
     iso_status status = iso_file_read(path, RECIPE_BYTES_MOST, &text, &size, error);
@@ -235,13 +247,16 @@ static iso_status read_all_but_model(iso_recipe *recipe, iso_error *error) {
 static iso_status load(const char *path, const char *const *settings, int setting_count, bool reads_model,
                        iso_recipe **recipe, iso_error *error) {
     iso_recipe *loaded = calloc(1, sizeof *loaded);
+    struct stat facts;
+    bool bare = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
     char *copy = strdup(path);
     if (loaded && copy)
-        loaded->folder = strdup(dirname(copy));
+        loaded->folder = strdup(bare ? "." : dirname(copy));
     free(copy);
     iso_status status = loaded && loaded->folder ? ISO_OK : iso_fail_memory(error);
     if (!status)
-        status = parse_file(path, &loaded->root, error);
+        status =
+            bare ? iso_folder_recipe(path, &loaded->root, error) : parse_file(path, &loaded->root, error);
     if (!status)
         status = expand_short_forms(loaded->root, error);
     for (int i = 0; !status && i < setting_count; i++) {
@@ -251,6 +266,8 @@ static iso_status load(const char *path, const char *const *settings, int settin
     }
     if (!status)
         status = reads_model ? read_sections(loaded, error) : read_all_but_model(loaded, error);
+    if (!status)
+        status = explain_column(loaded, error);
     if (status)
         iso_recipe_destroy(loaded);
     *recipe = status ? NULL : loaded;
@@ -289,15 +306,24 @@ void iso_recipe_destroy(iso_recipe *recipe) {
 }
 
 /* For labels: blocks that halve the image until its short side is below 8. For images: a network
- * that keeps the size. */
+ * that keeps the size, or changes it as the target does. For rows of numbers: two hidden layers. */
 static iso_status add_default_model(iso_recipe *recipe, const iso_data_info *data, iso_error *error) {
     char text[1024];
     int used = 0;
-    if (data->classes == 0) {
+    if (data->flat) {
+        used = snprintf(text, sizeof text, "[dense: 128, relu, dense: 128, relu, dense: %d]",
+                        data->classes ? data->classes : data->target.channels);
+    } else if (data->classes == 0) {
         used = snprintf(text, sizeof text,
-                        "- repeat: {times: 3, layers: [conv: {filters: 32, size: 3}, batch_norm, relu]}\n"
-                        "- conv: {filters: %d, size: 3}\n",
-                        data->target.channels);
+                        "- repeat: {times: 3, layers: [conv: {filters: 32, size: 3}, batch_norm, relu]}\n");
+        int up = data->target.height / data->input.height, down = data->input.height / data->target.height;
+        if (up > 1)
+            used += snprintf(text + used, sizeof text - (size_t)used,
+                             "- transposed_conv: {filters: 32, size: %d, stride: %d}\n- relu\n", up, up);
+        if (down > 1)
+            used += snprintf(text + used, sizeof text - (size_t)used, "- avg_pool: %d\n", down);
+        used += snprintf(text + used, sizeof text - (size_t)used, "- conv: {filters: %d, size: 3}\n",
+                         data->target.channels);
     } else {
         int side = ISO_MIN(data->input.height, data->input.width);
         for (int block = 0; block < 6 && side >= 8; block++, side /= 2)

@@ -48,7 +48,7 @@ typedef struct {
     iso_node *data, *model, *layers, *loss, *train_node;
 } iso_recipe;
 
-/* `settings` are the values of --set. */
+/* `path` is a recipe, or a folder of images for which one is chosen. `settings` are the values of --set. */
 iso_status iso_recipe_load(const char *path, const char *const *settings, int setting_count,
                            iso_recipe **recipe, iso_error *error);
 /* The same for commands that need only the data: the model is dropped unread. */

@@ -24,10 +24,17 @@ char *iso_run_file_path(const char *folder, iso_run_file file) {
 }
 
 char *iso_run_folder_default(const char *recipe_path) {
-    const char *slash = strrchr(recipe_path, '/');
-    const char *name = slash ? slash + 1 : recipe_path;
-    const char *dot = strrchr(name, '.');
-    return iso_format("runs/%.*s", (int)(dot && dot != name ? (size_t)(dot - name) : strlen(name)), name);
+    struct stat facts;
+    bool is_folder = stat(recipe_path, &facts) == 0 && S_ISDIR(facts.st_mode);
+    /* A folder may be given as "photos/" or ".". */
+    char *real = is_folder ? realpath(recipe_path, NULL) : NULL;
+    const char *path = real ? real : recipe_path, *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    const char *dot = is_folder ? NULL : strrchr(name, '.');
+    char *folder =
+        iso_format("runs/%.*s", (int)(dot && dot != name ? (size_t)(dot - name) : strlen(name)), name);
+    free(real);
+    return folder;
 }
 
 /* The system releases the lock when the process ends, however it ends. Some cluster file systems have

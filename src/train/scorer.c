@@ -159,8 +159,9 @@ static iso_status score_micro_batch(iso_scorer *scorer, int worker, iso_team *te
         count_labels(scorer, worker, &work);
         return ISO_OK;
     }
-    found->psnr = sum_psnr(scorer, work.output, &work);
-    bool comparable = iso_sample_shape_equal(scorer->info->input, scorer->info->target);
+    found->psnr = scorer->info->flat ? NAN : sum_psnr(scorer, work.output, &work);
+    bool comparable =
+        !scorer->info->flat && iso_sample_shape_equal(scorer->info->input, scorer->info->target);
     found->input_psnr = comparable ? sum_psnr(scorer, work.input, &work) : NAN;
     return ISO_OK;
 }

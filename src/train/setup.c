@@ -10,6 +10,7 @@
 static iso_status open_data(iso_trainer *trainer, iso_error *error) {
     iso_recipe *recipe = trainer->recipe;
     iso_data_options options = {.folder = recipe->folder,
+                                .checking = trainer->checking,
                                 .local_processes = iso_group_local_size(trainer->workers->group)};
     iso_status status = iso_data_open(recipe->data, &options, &trainer->data, error);
     if (status)
@@ -174,6 +175,8 @@ iso_status iso_trainer_build(iso_trainer *trainer, iso_error *error) {
         status = plan_steps(trainer, error);
     if (!status)
         status = check_trainable(trainer, error);
+    if (trainer->checking)
+        return status;
     if (!status)
         status = compile(trainer, error);
     if (!status)

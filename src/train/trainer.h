@@ -36,6 +36,7 @@ typedef struct {
     const iso_workers *workers;
     iso_recipe *recipe;
     iso_observer observer;
+    bool checking;        /* for iso_check: the build ends with the plan and the graph */
     iso_bench_part bench; /* both halves, unless iso_bench times one */
 
     iso_data *data;

@@ -56,7 +56,6 @@ def test_help_and_version():
         ("train pets.yaml --device cuda:0", "no CUDA back end"),
         ("train pets.yaml --device tpu", "auto or cpu"),
         ("train missing.yaml", "missing.yaml"),
-        ("train .", "is a folder"),
         ("eval run --fresh", "eval has no flag --fresh"),
     ],
 )

@@ -77,7 +77,7 @@ static iso_data *open_data(const char *path, const settings *run, json_t *report
     size_t size = 0;
     check(iso_file_read(path, 1 << 20, &text, &size, &error));
     iso_node *recipe = parse(text, path);
-    iso_data_options options = {dirname(copy), run->ranks};
+    iso_data_options options = {.folder = dirname(copy), .local_processes = run->ranks};
     iso_data *data = NULL;
     check(iso_data_open(iso_node_get(recipe, "data"), &options, &data, &error));
     iso_node *description = need(iso_data_describe(data));

@@ -67,9 +67,11 @@ iso_status iso_dataset_open(const char *path, const iso_path_options *options, i
         return iso_fail(error, ISO_ERROR_USAGE, "channels must be 1 or 3, not %d", given.channels);
     iso_node *node = iso_node_text(path);
     iso_dataset *source = NULL;
-    status = node ? iso_source_open(node, NULL, ISO_SPLIT_TRAIN, !given.unlabelled, &source, error)
-                  : iso_fail_memory(error);
+    iso_schema schema = {.target = given.unlabelled ? ISO_TARGET_INPUT : ISO_TARGET_LABEL};
+    status =
+        node ? iso_source_open(node, NULL, ISO_SPLIT_TRAIN, &schema, &source, error) : iso_fail_memory(error);
     iso_node_destroy(node);
+    iso_schema_clear(&schema);
     if (status != ISO_OK)
         return status;
     stored *self = iso_wrapper_create(&methods, sizeof *self, source, !given.unlabelled);

@@ -1,7 +1,7 @@
 /* Image files below a folder. Each top-level folder is a class; the order is by class, then bytewise. */
 #include "core/clock.h"
 #include "core/memory.h"
-#include "data/source.h"
+#include "data/sources/parts.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -64,8 +64,9 @@ static iso_status read_once(const char *path, size_t most_bytes, iso_scratch *sc
 
 static void name_sample(const iso_dataset *base, int64_t index, bool whole_path, char *name, size_t size) {
     const folder_source *self = (const folder_source *)base;
-    snprintf(name, size, "%s%s%s", whole_path ? self->root : "", whole_path ? "/" : "",
-             self->names + self->files[index].name);
+    const char *file = self->names + self->files[index].name;
+    bool rooted = whole_path && file[0] != '/';
+    snprintf(name, size, "%s%s%s", rooted ? self->root : "", rooted ? "/" : "", file);
 }
 
 /* Network file systems fail now and then, so an I/O error is tried again. */
@@ -130,13 +131,11 @@ typedef struct {
     iso_error *error;
 } walk;
 
-static iso_status add_file(walk *state) {
-    folder_source *self = state->source;
-    const char *name = state->path + state->root_length + 1;
+static iso_status add_file(folder_source *self, const char *name, iso_error *error) {
     size_t bytes = strlen(name) + 1;
     if (!iso_reserve(&self->names, &self->names_capacity, self->names_bytes + bytes, 1) ||
         !iso_reserve(&self->files, &self->files_capacity, self->base.count + 1, sizeof(file_entry)))
-        return iso_fail_memory(state->error);
+        return iso_fail_memory(error);
     memcpy(self->names + self->names_bytes, name, bytes);
     self->files[self->base.count++] = (file_entry){.name = self->names_bytes};
     self->names_bytes += bytes;
@@ -158,7 +157,7 @@ static iso_status visit(walk *state, const struct dirent *entry, const ancestor 
             return list_folder(state, &(ancestor){chain, about.st_dev, about.st_ino}, depth + 1);
     } else if (wanted && S_ISREG(about.st_mode) && iso_folder_has_image_name(entry->d_name)) {
         if (depth > 0 || !state->needs_labels)
-            return add_file(state);
+            return add_file(state->source, state->path + state->root_length + 1, state->error);
         state->loose_images++;
     }
     state->source->base.ignored_files++;
@@ -270,8 +269,21 @@ static iso_status list_files(folder_source *self, bool needs_labels, iso_error *
     return iso_fail(error, ISO_ERROR_DATA, "%s holds no images", self->root);
 }
 
+static const iso_dataset_methods methods = {read_sample, label_sample, name_sample, clear};
+
+iso_status iso_folder_of_files(const char *root, char *const *names, int64_t count, iso_dataset **dataset,
+                               iso_error *error) {
+    folder_source *self = iso_dataset_create(&methods, sizeof *self);
+    if (!self)
+        return iso_fail_memory(error);
+    self->root = strdup(root);
+    iso_status status = self->root ? ISO_OK : iso_fail_memory(error);
+    for (int64_t i = 0; i < count && status == ISO_OK; i++)
+        status = add_file(self, names[i], error);
+    return iso_source_hand_over(&self->base, status, dataset);
+}
+
 static iso_status open_folder(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
-    static const iso_dataset_methods methods = {read_sample, label_sample, name_sample, clear};
     if (options->labels)
         return iso_fail(error, ISO_ERROR_USAGE,
                         "%s takes its labels from its folders' names; remove `labels`", options->path);
@@ -280,11 +292,7 @@ static iso_status open_folder(const iso_source_options *options, iso_dataset **d
         return iso_fail_memory(error);
     self->root = strdup(options->path);
     iso_status status = self->root ? list_files(self, options->needs_labels, error) : iso_fail_memory(error);
-    if (status == ISO_OK)
-        *dataset = &self->base;
-    else
-        iso_dataset_release(&self->base);
-    return status;
+    return iso_source_hand_over(&self->base, status, dataset);
 }
 
 static bool recognises(const char *path, const uint8_t *head) {

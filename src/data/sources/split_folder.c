@@ -20,6 +20,10 @@ static const struct {
     {"test", true, ISO_SPLIT_TEST},
     {"train-images-idx3-ubyte", false, ISO_SPLIT_TRAIN},
     {"train-images-idx3-ubyte.gz", false, ISO_SPLIT_TRAIN},
+    {"train.bin", false, ISO_SPLIT_TRAIN},
+    {"test.bin", false, ISO_SPLIT_TEST},
+    {"data_batch_1.bin", false, ISO_SPLIT_TRAIN},
+    {"test_batch.bin", false, ISO_SPLIT_TEST},
     {"t10k-images-idx3-ubyte", false, ISO_SPLIT_TEST},
     {"t10k-images-idx3-ubyte.gz", false, ISO_SPLIT_TEST},
 };
@@ -33,7 +37,8 @@ static bool is_folder(DIR *listing, const struct dirent *entry) {
 
 /* Of two names for one split, the first bytewise wins, so that the order of listing plays no part. */
 static bool keep_first(char **kept, const char *folder, const char *name) {
-    char *path = iso_format("%s/%s", folder, name);
+    /* CIFAR-10's training split is all the batches of its folder. */
+    char *path = strcmp(name, "data_batch_1.bin") == 0 ? strdup(folder) : iso_format("%s/%s", folder, name);
     if (!path)
         return false;
     bool better = !*kept || strcmp(path, *kept) < 0;

@@ -1,0 +1,154 @@
+/* isotrain check */
+#include "train/check.h"
+#include "cli/job.h"
+#include "core/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SHOWN_COPIES = 20
+};
+
+typedef struct {
+    const iso_arguments *arguments;
+    iso_recipe *recipe;
+} checking;
+
+static const char *text_of(const iso_node *map, const char *key) {
+    const iso_node *node = iso_node_get(map, key);
+    return node ? node->text : "";
+}
+
+static void print_layers(const iso_node *report) {
+    const iso_node *layers = iso_node_get(report, "layers");
+    printf("%-20s %14s %11s\n    %-16s %14s\n", "layer", "output", "parameters", "input",
+           text_of(report, "input"));
+    for (size_t i = 0; i < layers->count; i++) {
+        const iso_node *layer = layers->children[i];
+        printf("%3zu %-16s %14s %11s\n", i, text_of(layer, "name"), text_of(layer, "output"),
+               text_of(layer, "parameters"));
+    }
+    printf("%-35s %11s\n\n", "all", text_of(report, "parameters"));
+}
+
+static void print_counts(const char *name, const iso_node *counts) {
+    printf("%-24s %10s %11s %10s\n", name, text_of(counts, "train"), text_of(counts, "validation"),
+           text_of(counts, "test"));
+}
+
+static void print_classes(const iso_node *report) {
+    const iso_node *classes = iso_node_get(report, "classes");
+    printf("%-24s %10s %11s %10s\n", classes->count ? "class" : "", "train", "validation", "test");
+    for (size_t i = 0; i < classes->count; i++)
+        print_counts(text_of(classes->children[i], "name"), classes->children[i]);
+    print_counts("all", iso_node_get(report, "samples"));
+    printf("\nignored  %s other files and folders\n", text_of(report, "ignored_files"));
+}
+
+static void print_shares(const iso_node *shares) {
+    const iso_node *sizes = iso_node_get(shares, "samples");
+    printf("shares   an epoch of %s steps gives %zu process%s ", text_of(shares, "steps"), sizes->count,
+           sizes->count == 1 ? "" : "es");
+    for (size_t i = 0; i < sizes->count; i++)
+        printf("%s%s", i ? " + " : "", sizes->children[i]->text);
+    printf(" samples: %sdisjoint and %scomplete",
+           strcmp(text_of(shares, "disjoint"), "true") == 0 ? "" : "NOT ",
+           strcmp(text_of(shares, "complete"), "true") == 0 ? "" : "NOT ");
+    if (strcmp(text_of(shares, "dropped"), "0") != 0)
+        printf(", but for the %s that train.drop_last drops", text_of(shares, "dropped"));
+    putchar('\n');
+}
+
+static void print_names(const iso_node *list, const char *trouble) {
+    for (size_t i = 0; i < list->count; i++)
+        printf("warning  the class \"%s\" has %s\n", list->children[i]->text, trouble);
+}
+
+static void print_copies(const iso_node *list, const char *trouble, const char *detail) {
+    for (size_t i = 0; i < ISO_MIN(list->count, SHOWN_COPIES); i++) {
+        const iso_node *copies = list->children[i];
+        printf("warning  the same content %s:", trouble);
+        for (size_t k = 0; k < ISO_MIN(copies->count, SHOWN_COPIES); k++)
+            printf("%s %s (%s)", k ? "," : "", text_of(copies->children[k], "file"),
+                   text_of(copies->children[k], detail));
+        puts(copies->count > SHOWN_COPIES ? " and more" : "");
+    }
+    if (list->count > SHOWN_COPIES)
+        printf("warning  %zu more %s; --json lists them all\n", list->count - SHOWN_COPIES, trouble);
+}
+
+static void print_for_people(const iso_node *report) {
+    const iso_node *broken = iso_node_get(report, "broken");
+    print_layers(report);
+    print_classes(report);
+    print_shares(iso_node_get(report, "shares"));
+    print_names(iso_node_get(report, "empty_classes"), "no training samples");
+    print_names(iso_node_get(report, "tiny_classes"), "fewer than 5 training samples");
+    print_copies(iso_node_get(report, "in_two_splits"), "in two splits", "split");
+    print_copies(iso_node_get(report, "under_two_labels"), "under two labels", "label");
+    for (size_t i = 0; i < broken->count; i++)
+        printf("broken   %s\n", text_of(broken->children[i], "error"));
+    if (broken->count == 0)
+        puts("files    every sample was read, and none is broken");
+}
+
+static iso_status print_report(const iso_node *report, bool json, iso_error *error) {
+    if (json) {
+        char *text = iso_node_to_json(report);
+        if (!text)
+            return iso_fail_memory(error);
+        puts(text);
+        free(text);
+    } else {
+        print_for_people(report);
+    }
+    iso_status status = iso_flush_output(error);
+    size_t broken = iso_node_get(report, "broken")->count;
+    if (status || strcmp(text_of(report, "faults"), "0") == 0)
+        return status;
+    if (broken == 0)
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "the shares are not disjoint and complete, which is a bug in isotrain");
+    return iso_fail(error, ISO_ERROR_DATA,
+                    "%zu sample%s broken; mend or remove them, or train with data.on_error set to skip",
+                    broken, broken == 1 ? " is" : "s are");
+}
+
+static iso_status check(void *context, const iso_workers *workers, iso_error *error) {
+    const checking *job = context;
+    iso_node *report = NULL;
+    if (workers->rank == 0)
+        iso_print_launch_warning(workers);
+    iso_status status = iso_check(workers, job->recipe, &report, error);
+    if (!status)
+        status = iso_group_agree(workers->group,
+                                 report ? print_report(report, job->arguments->json, error) : ISO_OK, error);
+    iso_node_destroy(report);
+    return status;
+}
+
+static int run(const iso_arguments *arguments) {
+    checking context = {arguments, NULL};
+    iso_job job = {check, &context, ISO_GROUP_TIMEOUT_SECONDS};
+    iso_error error = {0};
+    if (!iso_recipe_load(arguments->operands.items[0], arguments->settings.items, arguments->settings.count,
+                         &context.recipe, &error))
+        job.timeout_seconds = context.recipe->timeout_seconds;
+    int exit_status = iso_job_run(&job, arguments, &error);
+    iso_recipe_destroy(context.recipe);
+    return exit_status;
+}
+
+const iso_command iso_command_check = {
+    .name = "check",
+    .operands = "RECIPE|FOLDER",
+    .purpose = "Read every file, audit the labels and shares, and list the layers",
+    .examples = "  isotrain check photos\n"
+                "  isotrain check pets.yaml -n 4 --json\n",
+    .operands_least = 1,
+    .operands_most = 1,
+    .flags = ISO_FLAGS_RECIPE | ISO_FLAGS_COMPUTE | ISO_FLAGS_RESULTS,
+    .run = run,
+};

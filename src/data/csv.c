@@ -1,0 +1,243 @@
+#include "data/csv.h"
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "core/scalar.h"
+
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    SNIFFED_ROWS = 64
+};
+
+/* Replaces `*text` by its UTF-8 form. On failure it stays as it was. */
+static iso_status convert(const char *encoding, char **text, size_t *size, iso_error *error) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED, "this system cannot read %s; save it as UTF-8",
+                        encoding);
+    size_t left = *size, room = strcmp(encoding, "UTF-8") == 0 ? left : 3 * left;
+    char *converted = malloc(room + 1), *from = *text, *to = converted;
+    iso_status status = converted ? ISO_OK : iso_fail_memory(error);
+    if (converted && iconv(converter, &from, &left, &to, &room) == (size_t)-1)
+        status = iso_fail(error, ISO_ERROR_DATA, "byte %zu is not %s; save the file as CSV in UTF-8",
+                          *size - left, encoding);
+    iconv_close(converter);
+    if (status != ISO_OK) {
+        free(converted);
+        return status;
+    }
+    *to = '\0';
+    free(*text);
+    *text = converted;
+    *size = (size_t)(to - converted);
+    return ISO_OK;
+}
+
+static iso_status make_utf8(char **text, size_t size, iso_error *error) {
+    const uint8_t *head = (const uint8_t *)*text;
+    if (size >= 4 && (memcmp(head, "PK\3\4", 4) == 0 || memcmp(head, "\xd0\xcf\x11\xe0", 4) == 0))
+        return iso_fail(error, ISO_ERROR_DATA, "it is a workbook or an archive; save the sheet as CSV");
+    const char *encoding = size < 2                                           ? "UTF-8"
+                           : (head[0] == 0xff && head[1] == 0xfe) || !head[1] ? "UTF-16LE"
+                           : (head[0] == 0xfe && head[1] == 0xff) || !head[0] ? "UTF-16BE"
+                                                                              : "UTF-8";
+    iso_status status = convert(encoding, text, &size, error);
+    if (status == ISO_ERROR_DATA && strcmp(encoding, "UTF-8") == 0 && strncmp(*text, "\xef\xbb\xbf", 3) != 0)
+        status = convert("WINDOWS-1252", text, &size, error);
+    if (status != ISO_OK)
+        return status;
+    /* DOS ends a text file with Ctrl-Z. */
+    if (size > 0 && (*text)[size - 1] == 0x1a)
+        (*text)[--size] = '\0';
+    if (strlen(*text) != size)
+        return iso_fail(error, ISO_ERROR_DATA, "it is not text; save it as CSV in UTF-8");
+    return ISO_OK;
+}
+
+/* The length of the space, no-break space, zero-width space or byte order mark at `text`, else 0. */
+static size_t blank_length(const char *text, char separator) {
+    if (*text == ' ' || (*text == '\t' && separator != '\t'))
+        return 1;
+    if (*text == '\xc2')
+        return text[1] == '\xa0' ? 2 : 0;
+    if (*text != '\xe2' && *text != '\xef')
+        return 0;
+    return strncmp(text, "\xe2\x80\x8b", 3) == 0 || strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
+static const char *skip_blanks(const char *text, char separator) {
+    for (size_t length; (length = blank_length(text, separator)) > 0;)
+        text += length;
+    return text;
+}
+
+typedef struct {
+    const char *at;
+    char *out; /* NULL to count only. Never ahead of `at`, so cells are unquoted in place */
+    char separator;
+    int line;
+    bool open_quote;
+} scanner;
+
+/* Returns what ended the cell: the separator, '\n' or NUL. */
+static char scan_cell(scanner *scan, bool *empty) {
+    const char *at = skip_blanks(scan->at, scan->separator);
+    bool quoted = *at == '"';
+    size_t length = 0, kept = 0;
+    if (quoted)
+        at = skip_blanks(at + 1, scan->separator);
+    while (*at && (quoted || (*at != scan->separator && *at != '\n' && *at != '\r'))) {
+        if (quoted && *at == '"' && *++at != '"') {
+            quoted = false;
+            continue;
+        }
+        scan->line += *at == '\n';
+        size_t blank = blank_length(at, scan->separator), bytes = ISO_MAX(blank, 1);
+        for (size_t i = 0; scan->out && i < bytes; i++)
+            scan->out[length + i] = at[i];
+        at += bytes;
+        length += bytes;
+        kept = blank ? kept : length;
+    }
+    char end = (char)(*at == '\r' ? '\n' : *at);
+    /* Python's csv module writes \r\r\n on Windows. */
+    size_t returns = strspn(at, "\r");
+    scan->at = at + (returns > 0 && returns <= 2 && at[returns] == '\n' ? returns + 1 : end != '\0');
+    scan->line += end == '\n';
+    scan->open_quote |= quoted;
+    if (scan->out) {
+        scan->out[kept] = '\0';
+        scan->out += kept + 1;
+    }
+    *empty = kept == 0;
+    return end;
+}
+
+/* Returns the number of cells, empty ones at the end included. */
+static int scan_row(scanner *scan, iso_csv_row *row) {
+    *row = (iso_csv_row){.text = scan->out, .line = scan->line};
+    int cells = 0;
+    for (char end = scan->separator; end == scan->separator;) {
+        bool empty = false;
+        end = scan_cell(scan, &empty);
+        cells++;
+        row->cells = empty ? row->cells : cells;
+    }
+    return cells;
+}
+
+/* How many of the first rows the separator cuts into one and the same number of cells. */
+static int count_agreeing_rows(const char *text, char separator) {
+    scanner scan = {.at = text, .separator = separator};
+    int widths[SNIFFED_ROWS], rows = 0, most = 0;
+    while (rows < SNIFFED_ROWS && *scan.at) {
+        iso_csv_row row;
+        widths[rows] = scan_row(&scan, &row);
+        int agreeing = 0;
+        for (int i = 0; row.cells > 1 && i <= rows; i++)
+            agreeing += widths[i] == widths[rows];
+        most = ISO_MAX(most, agreeing);
+        rows += row.cells > 0;
+    }
+    return most;
+}
+
+/* In a tie the comma loses: between semicolons it is a decimal mark. */
+static char sniff_separator(const char *text) {
+    char best = ',';
+    int most = 0;
+    for (const char *candidate = "\t;|,"; *candidate; candidate++) {
+        int rows = count_agreeing_rows(text, *candidate);
+        if (rows > most) {
+            most = rows;
+            best = *candidate;
+        }
+    }
+    return best;
+}
+
+static scanner start_scanning(char *text) {
+    scanner scan = {.at = skip_blanks(text, '\t'), .out = text, .line = 1};
+    const char *hint = scan.at + (*scan.at == '"');
+    if (strncasecmp(hint, "sep=", 4) == 0 && hint[4] && strchr("\t;|,: ", hint[4])) {
+        scan.separator = hint[4];
+        scan.at = hint + strcspn(hint, "\r\n");
+    } else {
+        scan.separator = sniff_separator(scan.at);
+    }
+    return scan;
+}
+
+static iso_status split_rows(iso_csv *csv, iso_error *error) {
+    scanner scan = start_scanning(csv->text);
+    csv->separator = scan.separator;
+    size_t capacity = 0;
+    /* The last cell's NUL may land on the text's own, so the end is known beforehand. */
+    for (const char *end = scan.at + strlen(scan.at); scan.at < end;) {
+        if (!iso_reserve(&csv->rows, &capacity, (size_t)csv->count + 1, sizeof *csv->rows))
+            return iso_fail_memory(error);
+        iso_csv_row *row = &csv->rows[csv->count];
+        if (scan_row(&scan, row) > ISO_CSV_MAX_COLUMNS)
+            return iso_csv_fail(csv, csv->count, error, "the row is past the limit of %d columns",
+                                ISO_CSV_MAX_COLUMNS);
+        if (scan.open_quote)
+            return iso_csv_fail(csv, csv->count, error, "a quote opens in this row and never closes");
+        csv->columns = ISO_MAX(csv->columns, row->cells);
+        csv->count += row->cells > 0;
+    }
+    return csv->count > 0 ? ISO_OK : iso_fail(error, ISO_ERROR_DATA, "%s is empty", csv->path);
+}
+
+iso_status iso_csv_read(const char *path, iso_csv *csv, iso_error *error) {
+    *csv = (iso_csv){.path = path};
+    size_t size = 0;
+    iso_status status = iso_file_read(path, ISO_CSV_MAX_BYTES, &csv->text, &size, error);
+    if (status != ISO_OK)
+        return status;
+    status = make_utf8(&csv->text, size, error);
+    if (status == ISO_OK)
+        return split_rows(csv, error);
+    iso_error_prefix(error, "%s", path);
+    return status;
+}
+
+void iso_csv_clear(iso_csv *csv) {
+    free(csv->rows);
+    free(csv->text);
+    *csv = (iso_csv){0};
+}
+
+const char *iso_csv_next(const char *cell) {
+    return cell + strlen(cell) + 1;
+}
+
+const char *iso_csv_cell(const iso_csv *csv, int64_t row, int column) {
+    if (column >= csv->rows[row].cells)
+        return "";
+    const char *cell = csv->rows[row].text;
+    for (int i = 0; i < column; i++)
+        cell = iso_csv_next(cell);
+    return cell;
+}
+
+int iso_csv_find(const iso_csv *csv, int64_t row, const char *name) {
+    int found = -1;
+    const char *cell = csv->rows[row].text;
+    for (int column = 0; column < csv->rows[row].cells; column++, cell = iso_csv_next(cell)) {
+        if (strcmp(cell, name) == 0)
+            return column;
+        if (found < 0 && iso_word_equal(cell, name))
+            found = column;
+    }
+    return found;
+}
+
+bool iso_csv_is_named(const char *path) {
+    static const char *const endings[] = {".csv", ".tsv", ".tab", ".txt", ".xls", ".xlsx", ".ods", NULL};
+    const char *dot = strrchr(path, '.');
+    return dot && iso_word_find(dot, endings) >= 0;
+}

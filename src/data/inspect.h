@@ -1,0 +1,18 @@
+/* Looking at single samples, to check a data set or to choose a recipe for it. Any thread may call these,
+ * with a scratch of its own. Errors name the sample. */
+#ifndef ISO_DATA_INSPECT_H
+#define ISO_DATA_INSPECT_H
+
+#include "data/data.h"
+#include "data/scratch.h"
+
+/* Decodes the whole sample and takes it through its split's transforms. `*content` is a hash of the decoded
+ * input, and never 0. */
+iso_status iso_data_inspect(const iso_data *data, iso_split split, int64_t index, iso_scratch *scratch,
+                            uint64_t *content, iso_error *error);
+
+/* The shape of the image as stored. */
+iso_status iso_data_stored_shape(const iso_data *data, iso_split split, int64_t index, iso_scratch *scratch,
+                                 iso_sample_shape *shape, iso_error *error);
+
+#endif

@@ -1,0 +1,108 @@
+#include "data/schema.h"
+
+#include "core/memory.h"
+#include "core/option.h"
+#include "core/scalar.h"
+#include "data/source.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+static const char *const plain_names[] = {"label", "input", NULL};
+static const char *const meaning_names[] = {"classes", "number", NULL};
+
+typedef struct {
+    iso_node *folder;
+    const char *column;
+    int channels, meaning;
+} keys;
+
+static const iso_option table[] = {
+    {"folder", ISO_OPTION_NODE, offsetof(keys, folder), "", 0, 0, NULL},
+    {"channels", ISO_OPTION_INT, offsetof(keys, channels), "", 1, 3, NULL},
+    {"column", ISO_OPTION_TEXT, offsetof(keys, column), "", 0, 0, NULL},
+    {"as", ISO_OPTION_CHOICE, offsetof(keys, meaning), "", 0, 0, meaning_names},
+    {0},
+};
+
+static iso_status refuse(const iso_node *target, iso_error *error) {
+    return iso_node_fail(
+        target, error,
+        "data.target must be label, input, {folder: PATH, channels: 1 or 3} or {column: NAME, "
+        "as: classes or number}");
+}
+
+static iso_status read_map(iso_node *target, const char *folder, iso_schema *schema, iso_error *error) {
+    keys read = {.meaning = -1};
+    iso_status status = iso_options_read(table, "data.target", target, &read, error);
+    if (status != ISO_OK)
+        return status;
+    if (read.column && !read.folder && !read.channels) {
+        schema->target = read.meaning == 1 ? ISO_TARGET_NUMBER : ISO_TARGET_LABEL;
+        schema->undecided = read.meaning < 0;
+        schema->column = strdup(read.column);
+        return schema->column ? ISO_OK : iso_fail_memory(error);
+    }
+    if (!read.folder || read.column || read.meaning >= 0 || read.channels == 2)
+        return refuse(target, error);
+    schema->target = ISO_TARGET_FOLDER;
+    schema->target_channels = read.channels;
+    status = iso_source_make_absolute(read.folder, folder, error);
+    if (status != ISO_OK)
+        return status;
+    schema->target_folder = strdup(read.folder->text);
+    return schema->target_folder ? ISO_OK : iso_fail_memory(error);
+}
+
+iso_status iso_schema_read(iso_node *target, const char *group_by, const char *folder, iso_schema *schema,
+                           iso_error *error) {
+    schema->group_by = group_by ? strdup(group_by) : NULL;
+    if (group_by && !schema->group_by)
+        return iso_fail_memory(error);
+    if (target->kind == ISO_NODE_MAP)
+        return read_map(target, folder, schema, error);
+    int found = target->text ? iso_word_find(target->text, plain_names) : -1;
+    if (found < 0)
+        return refuse(target, error);
+    schema->target = (iso_target)found;
+    return iso_node_assign(target, iso_node_scalar("%s", plain_names[found]), error);
+}
+
+iso_status iso_schema_write(const iso_schema *schema, iso_node *target, iso_error *error) {
+    if (schema->target == ISO_TARGET_FOLDER)
+        return iso_node_set(target, "channels", iso_node_scalar("%d", schema->target_channels), error);
+    if (!schema->column)
+        return ISO_OK;
+    const char *meaning = meaning_names[schema->target == ISO_TARGET_NUMBER];
+    return iso_node_set(target, "as", iso_node_scalar("%s", meaning), error);
+}
+
+void iso_schema_clear(iso_schema *schema) {
+    free(schema->column);
+    free(schema->target_folder);
+    free(schema->group_by);
+    free(schema->groups);
+    iso_node_destroy(schema->columns);
+    *schema = (iso_schema){0};
+}
+
+iso_status iso_schema_settle(iso_schema *schema, const char *path, int features, iso_error *error) {
+    if (!schema->settled || schema->features == features) {
+        schema->settled = true;
+        schema->features = features;
+        return ISO_OK;
+    }
+    if (features > 0 && schema->features > 0)
+        return iso_fail(error, ISO_ERROR_DATA, "%s has %d features, but the model's input has %d", path,
+                        features, schema->features);
+    return iso_fail(error, ISO_ERROR_DATA, "%s holds %s, but the model's input is %s", path,
+                    features ? "rows of numbers" : "images", features ? "an image" : "a row of numbers");
+}
+
+iso_status iso_schema_add_group(iso_schema *schema, const char *group, iso_error *error) {
+    if (!iso_reserve(&schema->groups, &schema->group_capacity, schema->group_count + 1, sizeof(uint64_t)))
+        return iso_fail_memory(error);
+    schema->groups[schema->group_count++] = XXH3_64bits(group, strlen(group));
+    return ISO_OK;
+}

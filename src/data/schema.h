@@ -1,0 +1,49 @@
+/* What the sources of one recipe have in common: where the target is, and what an input consists of. */
+#ifndef ISO_DATA_SCHEMA_H
+#define ISO_DATA_SCHEMA_H
+
+#include "core/node.h"
+
+#include <stdint.h>
+
+typedef enum {
+    ISO_TARGET_LABEL,
+    ISO_TARGET_INPUT,
+    ISO_TARGET_FOLDER, /* an image of the same name in another folder */
+    ISO_TARGET_NUMBER, /* a table's column */
+} iso_target;
+
+enum {
+    ISO_MAX_FEATURES = 1 << 16,
+    ISO_MAX_CLASSES = 1 << 20,
+};
+
+/* It owns what it points to, and starts zeroed. Each source that is opened adds to it. */
+typedef struct {
+    iso_target target;
+    bool undecided; /* the first table decides whether `column` holds classes or numbers */
+    char *column, *target_folder, *group_by; /* each may be NULL */
+    int target_channels;                     /* 0: as the files have them */
+
+    bool settled;      /* a source has set `features` */
+    int features;      /* of a row of numbers; 0 for images */
+    iso_node *columns; /* the features' names, by which later tables are matched; may be NULL */
+    uint64_t *groups;  /* with group_by: a hash of each sample's group, in the order of opening */
+    size_t group_count, group_capacity;
+} iso_schema;
+
+/* Reads data.target and data.group_by, which may be NULL. `folder` is where relative paths start. */
+iso_status iso_schema_read(iso_node *target, const char *group_by, const char *folder, iso_schema *schema,
+                           iso_error *error);
+
+/* Writes what the sources have decided into data.target. */
+iso_status iso_schema_write(const iso_schema *schema, iso_node *target, iso_error *error);
+
+void iso_schema_clear(iso_schema *schema);
+
+/* Refuses a source whose inputs are not of the kind and width of those before it. */
+iso_status iso_schema_settle(iso_schema *schema, const char *path, int features, iso_error *error);
+
+iso_status iso_schema_add_group(iso_schema *schema, const char *group, iso_error *error);
+
+#endif

@@ -1,0 +1,187 @@
+/* A NumPy array of images or of rows of features, with labels in a second array. */
+#include "core/memory.h"
+#include "data/sources/npy_array.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+    iso_dataset base;
+    char *path;
+    iso_npy_array inputs, labels;
+    iso_sample_shape shape;
+    iso_depth depth;
+    int64_t strides[3]; /* in items: of height, width and channels */
+} npy_source;
+
+static bool is_stored_as_read(const npy_source *self) {
+    return self->depth == ISO_DEPTH_8 && self->strides[1] == self->shape.channels &&
+           self->strides[0] == (int64_t)self->shape.width * self->shape.channels &&
+           (self->shape.channels == 1 || self->strides[2] == 1);
+}
+
+static iso_status read_sample(const iso_dataset *base, int64_t index, size_t most_bytes, iso_scratch *scratch,
+                              iso_record *record, iso_error *error) {
+    const npy_source *self = (const npy_source *)base;
+    int64_t first = index * self->inputs.strides[0];
+    /* A caller that sets a limit wants only the shape. */
+    *record = (iso_record){.image = iso_image_view(self->shape, self->depth, self->inputs.values + first)};
+    if (is_stored_as_read(self) || most_bytes < SIZE_MAX)
+        return ISO_OK;
+    void *pixels = iso_image_create(&record->image, self->shape, self->depth, scratch);
+    if (!pixels)
+        return iso_fail_memory(error);
+    for (int64_t y = 0, i = 0; y < self->shape.height; y++)
+        for (int x = 0; x < self->shape.width; x++)
+            for (int c = 0; c < self->shape.channels; c++, i++) {
+                double value =
+                    iso_npy_array_at(&self->inputs, first + y * self->strides[0] + x * self->strides[1] +
+                                                        c * self->strides[2]);
+                if (!(fabs(value) <= FLT_MAX))
+                    return iso_fail(error, ISO_ERROR_DATA, "it holds %g, which is no finite float", value);
+                if (self->depth == ISO_DEPTH_8)
+                    ((uint8_t *)pixels)[i] = (uint8_t)value;
+                else if (self->depth == ISO_DEPTH_16)
+                    ((uint16_t *)pixels)[i] = (uint16_t)value;
+                else
+                    ((float *)pixels)[i] = (float)value;
+            }
+    return ISO_OK;
+}
+
+static int32_t label_sample(const iso_dataset *base, int64_t index) {
+    const npy_source *self = (const npy_source *)base;
+    return self->labels.values ? (int32_t)iso_npy_array_at(&self->labels, index) : 0;
+}
+
+static void name_sample(const iso_dataset *base, int64_t index, bool whole_path, char *name, size_t size) {
+    iso_name_row(((const npy_source *)base)->path, index, whole_path, name, size);
+}
+
+static void clear(iso_dataset *base) {
+    npy_source *self = (npy_source *)base;
+    iso_mapping_close(&self->inputs.file);
+    iso_mapping_close(&self->labels.file);
+    free(self->path);
+}
+
+static iso_status shape_rows(npy_source *self, iso_schema *schema, iso_error *error) {
+    int64_t features = self->inputs.rank == 2 ? self->inputs.dimensions[1] : 1;
+    if (features > ISO_MAX_FEATURES)
+        return iso_fail(error, ISO_ERROR_DATA, "%s is past the limit of %d features", self->path,
+                        ISO_MAX_FEATURES);
+    self->shape = (iso_sample_shape){1, 1, (int)features};
+    self->depth = ISO_DEPTH_FLOAT;
+    self->strides[2] = self->inputs.strides[1];
+    return iso_schema_settle(schema, self->path, (int)features, error);
+}
+
+static iso_status shape_images(npy_source *self, iso_layout layout, iso_error *error) {
+    const iso_npy_array *array = &self->inputs;
+    const int64_t *size = array->dimensions;
+    bool last = array->rank == 3 || ((size[3] == 1 || size[3] == 3) && layout != ISO_LAYOUT_NCHW);
+    bool first = array->rank == 4 && (size[1] == 1 || size[1] == 3) && layout != ISO_LAYOUT_NHWC;
+    if (first == last)
+        return iso_fail(error, ISO_ERROR_DATA, "%s: %s", self->path,
+                        first ? "the channels may be first or last; write {path: FILE, layout: nhwc} or nchw"
+                              : "images are [N, H, W], [N, H, W, C] or [N, C, H, W], with 1 or 3 channels");
+    int rows = first ? 2 : 1, channels = first ? 1 : 3;
+    if (size[rows] * size[rows + 1] > ISO_IMAGE_MAX_PIXELS)
+        return iso_fail(error, ISO_ERROR_DATA, "%s: its images are past the limit of %d pixels", self->path,
+                        ISO_IMAGE_MAX_PIXELS);
+    if (array->kind != 'f' && (array->kind != 'u' || array->item_bytes > 2))
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "%s: images must be uint8, uint16, float32 or float64; convert them with astype",
+                        self->path);
+    self->shape = (iso_sample_shape){(int)size[rows], (int)size[rows + 1], (int)ISO_MAX(size[channels], 1)};
+    self->depth = array->kind == 'f' ? ISO_DEPTH_FLOAT : (iso_depth)array->item_bytes;
+    self->strides[0] = array->strides[rows];
+    self->strides[1] = array->strides[rows + 1];
+    self->strides[2] = array->strides[channels];
+    return ISO_OK;
+}
+
+static iso_status read_labels(npy_source *self, const char *path, iso_error *error) {
+    const iso_npy_array *labels = &self->labels;
+    iso_status status = iso_npy_array_open(path, &self->labels, error);
+    if (status != ISO_OK)
+        return status;
+    if (labels->rank > 2 || labels->dimensions[1] > 1)
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "%s must hold one label a sample; turn one-hot rows into labels with argmax(1)",
+                        path);
+    if (labels->dimensions[0] != self->base.count)
+        return iso_fail(error, ISO_ERROR_DATA, "%s has %" PRId64 " labels, but %s has %" PRId64 " samples",
+                        path, labels->dimensions[0], self->path, self->base.count);
+    double largest = 0;
+    for (int64_t i = 0; i < self->base.count; i++) {
+        double label = iso_npy_array_at(labels, i);
+        if (!(label >= 0 && label < ISO_MAX_CLASSES && label == floor(label)))
+            return iso_fail(error, ISO_ERROR_DATA,
+                            "%s#%" PRId64 ": %g is no label, which is a whole number from 0 to %d", path, i,
+                            label, ISO_MAX_CLASSES - 1);
+        largest = fmax(largest, label);
+    }
+    return iso_classes_count_to(&self->base, (int64_t)largest, error);
+}
+
+/* x_train.npy has its labels in y_train.npy, and train_images.npy in train_labels.npy. */
+static iso_status find_labels(npy_source *self, iso_error *error) {
+    static const char *const words[][2] = {
+        {"images", "labels"}, {"features", "labels"}, {"x_", "y_"}, {"X_", "y_"},
+        {"X_", "Y_"},         {"x.", "y."},           {"X.", "y."}, {"X.", "Y."}};
+    for (size_t i = 0; i < ISO_COUNT(words); i++) {
+        const char *word = strstr(iso_path_name(self->path), words[i][0]);
+        if (!word)
+            continue;
+        char *path = iso_format("%.*s%s%s", (int)(word - self->path), self->path, words[i][1],
+                                word + strlen(words[i][0]));
+        if (!path)
+            return iso_fail_memory(error);
+        bool found = access(path, F_OK) == 0;
+        iso_status status = found ? read_labels(self, path, error) : ISO_OK;
+        free(path);
+        if (found)
+            return status;
+    }
+    return iso_fail(error, ISO_ERROR_IO,
+                    "found no labels beside %s; name them: {path: INPUTS, labels: LABELS}", self->path);
+}
+
+static iso_status read_arrays(npy_source *self, const iso_source_options *options, iso_error *error) {
+    iso_status status = iso_npy_array_open(self->path, &self->inputs, error);
+    if (status == ISO_OK)
+        status = self->inputs.rank <= 2 ? shape_rows(self, options->schema, error)
+                                        : shape_images(self, options->layout, error);
+    if (status == ISO_OK && self->inputs.rank > 2)
+        status = iso_schema_settle(options->schema, self->path, 0, error);
+    if (status != ISO_OK)
+        return status;
+    self->base.count = self->inputs.dimensions[0];
+    if (options->labels)
+        return read_labels(self, options->labels, error);
+    return options->needs_labels ? find_labels(self, error) : iso_dataset_add_class(&self->base, "", error);
+}
+
+static iso_status open_npy(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
+    static const iso_dataset_methods methods = {
+        .read = read_sample, .label = label_sample, .name = name_sample, .clear = clear};
+    npy_source *self = iso_dataset_create(&methods, sizeof *self);
+    if (!self)
+        return iso_fail_memory(error);
+    self->path = strdup(options->path);
+    iso_status status = self->path ? read_arrays(self, options, error) : iso_fail_memory(error);
+    return iso_source_hand_over(&self->base, status, dataset);
+}
+
+static bool recognises(const char *path, const uint8_t *head) {
+    const char *ending = path + iso_name_stem(path);
+    return head &&
+           (memcmp(head, "\x93NUMPY", 6) == 0 || strcmp(ending, ".npy") == 0 || strcmp(ending, ".npz") == 0);
+}
+
+const iso_source iso_source_npy = {"npy", recognises, open_npy};

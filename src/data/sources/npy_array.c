@@ -1,0 +1,131 @@
+#include "data/sources/npy_array.h"
+
+#include "core/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_HEADER_BYTES = 1 << 16
+};
+
+/* What follows `'key':` in the header, or "". */
+static const char *find_value(const char *header, const char *key) {
+    const char *found = strstr(header, key);
+    return found ? found + strlen(key) + strspn(found + strlen(key), "'\": ") : "";
+}
+
+static iso_status read_type(const char *type, iso_npy_array *array, iso_error *error) {
+    if (strlen(type) > 3 && strchr("<>|=", type[0]) && strchr("biuf", type[1]) &&
+        strchr(type[1] == 'f' ? "48" : "1248", type[2]) && strchr("'\"", type[3])) {
+        array->big_endian = type[0] == '>';
+        array->kind = type[1];
+        array->item_bytes = type[2] - '0';
+        return ISO_OK;
+    }
+    return iso_fail(error, ISO_ERROR_DATA,
+                    "the dtype '%.*s' is not supported; save integers, float32 or float64",
+                    (int)strspn(type, "<>|=[(0123456789OSUVMabcfimu"), type);
+}
+
+static iso_status read_shape(const char *text, iso_npy_array *array, iso_error *error) {
+    if (*text++ != '(')
+        return iso_fail(error, ISO_ERROR_DATA, "the header has no shape");
+    while (*(text += strspn(text, " ,L")) != ')') {
+        char *end = NULL;
+        int64_t size = strtoll(text, &end, 10);
+        if (size < 1 || array->rank == ISO_NPY_MAX_RANK)
+            break;
+        array->dimensions[array->rank++] = size;
+        text = end;
+    }
+    if (*text == ')' && array->rank > 0)
+        return ISO_OK;
+    return iso_fail(error, ISO_ERROR_DATA, "the array must have 1 to %d dimensions, none of them 0",
+                    ISO_NPY_MAX_RANK);
+}
+
+static iso_status lay_out(iso_npy_array *array, bool fortran, size_t value_bytes, iso_error *error) {
+    int64_t items = 1, room = (int64_t)value_bytes / array->item_bytes;
+    for (int i = 0; i < array->rank; i++) {
+        int axis = fortran ? i : array->rank - 1 - i;
+        array->strides[axis] = items;
+        if (__builtin_mul_overflow(items, array->dimensions[axis], &items) || items > room)
+            return iso_fail(error, ISO_ERROR_DATA, "the file is truncated: its header claims more values");
+    }
+    return ISO_OK;
+}
+
+static iso_status read_header(iso_npy_array *array, iso_error *error) {
+    const uint8_t *bytes = array->file.bytes;
+    size_t size = array->file.size;
+    if (size < 12 || memcmp(bytes, "\x93NUMPY", 6) != 0 || bytes[6] < 1 || bytes[6] > 3)
+        return iso_fail(error, ISO_ERROR_DATA, "not a .npy file; write it with numpy.save, not savez");
+    size_t start = bytes[6] == 1 ? 10 : 12, length = 0;
+    for (size_t i = start; i > 8; i--)
+        length = length << 8 | bytes[i - 1];
+    if (length > size - start || length > MAX_HEADER_BYTES)
+        return iso_fail(error, ISO_ERROR_DATA, "the header is truncated or damaged");
+    char *header = strndup((const char *)bytes + start, length);
+    if (!header)
+        return iso_fail_memory(error);
+    array->values = bytes + start + length;
+    iso_status status = read_type(find_value(header, "descr"), array, error);
+    if (status == ISO_OK)
+        status = read_shape(find_value(header, "shape"), array, error);
+    if (status == ISO_OK)
+        status = lay_out(array, *find_value(header, "fortran_order") == 'T', size - start - length, error);
+    free(header);
+    return status;
+}
+
+iso_status iso_npy_array_open(const char *path, iso_npy_array *array, iso_error *error) {
+    iso_status status = iso_mapping_open(path, &array->file, error);
+    if (status != ISO_OK)
+        return status;
+    status = read_header(array, error);
+    if (status != ISO_OK)
+        iso_error_prefix(error, "%s", path);
+    return status;
+}
+
+static uint64_t load_bits(const uint8_t *bytes, int count, bool big_endian) {
+    bool swap = big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+    union {
+        uint16_t two;
+        uint32_t four;
+        uint64_t eight;
+    } word;
+    switch (count) {
+    case 1:
+        return *bytes;
+    case 2:
+        memcpy(&word.two, bytes, 2);
+        return swap ? __builtin_bswap16(word.two) : word.two;
+    case 4:
+        memcpy(&word.four, bytes, 4);
+        return swap ? __builtin_bswap32(word.four) : word.four;
+    default:
+        memcpy(&word.eight, bytes, 8);
+        return swap ? __builtin_bswap64(word.eight) : word.eight;
+    }
+}
+
+double iso_npy_array_at(const iso_npy_array *array, int64_t item) {
+    uint64_t bits = load_bits(array->values + item * array->item_bytes, array->item_bytes, array->big_endian);
+    if (array->kind == 'i') {
+        int unused = 64 - 8 * array->item_bytes;
+        return (double)((int64_t)(bits << unused) >> unused);
+    }
+    if (array->kind != 'f')
+        return (double)bits;
+    union {
+        uint32_t bits;
+        float value;
+    } narrow = {(uint32_t)bits};
+    union {
+        uint64_t bits;
+        double value;
+    } wide = {bits};
+    return array->item_bytes == 4 ? narrow.value : wide.value;
+}

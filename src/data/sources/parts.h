@@ -1,0 +1,58 @@
+/* What several sources are made of. */
+#ifndef ISO_DATA_SOURCES_PARTS_H
+#define ISO_DATA_SOURCES_PARTS_H
+
+#include "data/source.h"
+
+/* A whole file, mapped and so shared between processes. Starts zeroed. */
+typedef struct {
+    uint8_t *bytes; /* read only */
+    size_t size;
+} iso_mapping;
+
+/* An empty file is an error. */
+iso_status iso_mapping_open(const char *path, iso_mapping *mapping, iso_error *error);
+void iso_mapping_close(iso_mapping *mapping);
+
+const char *iso_path_name(const char *path);
+
+/* "FILE#17", for iso_dataset_methods.name. */
+void iso_name_row(const char *path, int64_t index, bool whole_path, char *name, size_t size);
+
+/* Sets `*dataset` to `made` after ISO_OK, and else releases it. Returns `status`. */
+iso_status iso_source_hand_over(iso_dataset *made, iso_status status, iso_dataset **dataset);
+
+/* Adds the classes "0" to `largest`. */
+iso_status iso_classes_count_to(iso_dataset *dataset, int64_t largest, iso_error *error);
+
+/* Adds a class for each distinct one of the dataset's `count` texts, and writes each text's label. Whole
+ * numbers come first, by value, and 1.0 is 1; other names follow bytewise. */
+iso_status iso_classes_gather(iso_dataset *dataset, const char *const *texts, int32_t *labels,
+                              iso_error *error);
+
+/* A dataset's sample names, to look them up with or without their endings. Starts zeroed. */
+typedef struct {
+    struct iso_name_entry *entries;
+    int64_t count;
+} iso_name_index;
+
+iso_status iso_name_index_build(const iso_dataset *dataset, iso_name_index *index, iso_error *error);
+void iso_name_index_clear(iso_name_index *index);
+
+enum {
+    ISO_NAME_MISSING = -1,
+    ISO_NAME_AMBIGUOUS = -2,
+};
+
+/* The sample called `name`, else the only one whose name less its ending is name's first `stem` bytes. */
+int64_t iso_name_index_find(const iso_name_index *index, const char *name, size_t stem);
+
+/* The length of a name less its ending. */
+size_t iso_name_stem(const char *name);
+
+/* From folder.c: the `count` files named, below `root` unless their names are absolute. It has no classes. */
+iso_status iso_folder_of_files(const char *root, char *const *names, int64_t count, iso_dataset **dataset,
+                               iso_error *error);
+bool iso_folder_has_image_name(const char *name);
+
+#endif

@@ -1,0 +1,98 @@
+#include "core/memory.h"
+#include "data/dataset.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+typedef struct {
+    uint64_t key; /* of its group, in this draw */
+    int64_t index;
+    int32_t label;
+} member;
+
+typedef struct {
+    int64_t samples, taken;
+    int64_t in_group; /* of the group at hand */
+} class_tally;
+
+static int compare_members(const void *a, const void *b) {
+    uint64_t first = ((const member *)a)->key, second = ((const member *)b)->key;
+    return (first > second) - (first < second);
+}
+
+/* A group is taken if that brings its classes nearer to their fractions, by squared distance, and leaves each
+ * of them a sample. With `force`, only the second counts. */
+static bool take_group(const member *first, const member *end, class_tally *classes, double fraction,
+                       bool force) {
+    for (const member *at = first; at < end; at++)
+        classes[at->label].in_group++;
+    double gain = 0;
+    bool leaves_one = true;
+    for (const member *at = first; at < end; at++) {
+        const class_tally *class = &classes[at->label];
+        gain += 2 * (fraction * (double)class->samples - (double)class->taken) - (double)class->in_group;
+        leaves_one &= class->taken + class->in_group < class->samples;
+    }
+    bool taken = leaves_one && (force || gain >= 0);
+    for (const member *at = first; at < end; at++) {
+        classes[at->label].taken += taken;
+        classes[at->label].in_group = 0;
+    }
+    return taken;
+}
+
+/* Returns how many are taken. When every group is too large, one is taken all the same. */
+static int64_t mark_taken(const member *members, int64_t count, class_tally *classes, double fraction,
+                          bool *marks) {
+    int64_t taken = 0;
+    for (int force = 0; force < 2; force++)
+        for (int64_t first = 0, end = 0; first < count && !(force && taken); first = end) {
+            while (end < count && members[end].key == members[first].key)
+                end++;
+            if (!take_group(members + first, members + end, classes, fraction, force))
+                continue;
+            taken += end - first;
+            for (int64_t i = first; i < end; i++)
+                marks[members[i].index] = true;
+        }
+    return taken;
+}
+
+static iso_status select_marked(iso_dataset *parent, const bool *marks, bool wanted, int64_t count,
+                                iso_dataset **subset, iso_error *error) {
+    int64_t *indexes = iso_allocate(count, sizeof *indexes);
+    if (!indexes)
+        return iso_fail_memory(error);
+    for (int64_t i = 0, used = 0; i < parent->count; i++)
+        if (marks[i] == wanted)
+            indexes[used++] = i;
+    return iso_view_subset(parent, indexes, count, subset, error);
+}
+
+iso_status iso_view_split_groups(iso_dataset *parent, uint64_t *groups, double fraction, uint64_t seed,
+                                 uint32_t draw, iso_dataset **taken, iso_dataset **rest, iso_error *error) {
+    member *members = iso_allocate(parent->count, sizeof *members);
+    class_tally *classes = iso_allocate(parent->classes, sizeof *classes);
+    bool *marks = iso_allocate(parent->count, sizeof *marks);
+    iso_status status = members && classes && marks ? ISO_OK : iso_fail_memory(error);
+    if (status == ISO_OK) {
+        for (int64_t i = 0; i < parent->count; i++) {
+            uint64_t words[] = {groups[i], draw};
+            members[i] = (member){XXH3_64bits_withSeed(words, sizeof words, seed), i,
+                                  parent->methods->label(parent, i)};
+            classes[members[i].label].samples++;
+        }
+        qsort(members, parent->count, sizeof *members, compare_members);
+        int64_t count = mark_taken(members, parent->count, classes, fraction, marks);
+        status = select_marked(parent, marks, true, count, taken, error);
+        if (status == ISO_OK)
+            status = select_marked(parent, marks, false, parent->count - count, rest, error);
+        for (int64_t i = 0, kept = 0; i < parent->count; i++)
+            if (!marks[i])
+                groups[kept++] = groups[i];
+    }
+    free(members);
+    free(classes);
+    free(marks);
+    return status;
+}

@@ -1,0 +1,13 @@
+/* Checking a recipe and all its data without training. */
+#ifndef ISO_TRAIN_CHECK_H
+#define ISO_TRAIN_CHECK_H
+
+#include "train/recipe.h"
+#include "train/workers.h"
+
+/* Collective: every process gets the same status. Rank 0 alone gets a report, which it destroys, after a
+ * failure too; docs/commands.md lists its keys. What is wrong with single files is in the report, and is no
+ * failure. */
+iso_status iso_check(const iso_workers *workers, iso_recipe *recipe, iso_node **report, iso_error *error);
+
+#endif

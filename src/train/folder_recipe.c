@@ -1,0 +1,162 @@
+#include "train/folder_recipe.h"
+
+#include "core/memory.h"
+#include "data/inspect.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PROBED_SAMPLES = 255,
+    SMALL_SIDE = 64,     /* images up to this size keep it */
+    PHOTO_SIDE = 96,     /* larger ones are cropped to this */
+    LEAST_TO_SPLIT = 20, /* samples */
+    IMBALANCE = 3,       /* the largest class over the smallest */
+    WANTED_STEPS = 3000,
+};
+
+typedef struct {
+    int64_t samples;
+    bool has_validation, may_split, imbalanced, grey, one_size;
+    iso_sample_shape typical; /* the image with the median short side */
+} folder_facts;
+
+static int short_side(const iso_sample_shape *shape) {
+    return ISO_MIN(shape->height, shape->width);
+}
+
+static int compare_shapes(const void *a, const void *b) {
+    const iso_sample_shape *first = a, *second = b;
+    int order = short_side(first) - short_side(second);
+    return order                           ? order
+           : first->width != second->width ? first->width - second->width
+                                           : first->height - second->height;
+}
+
+static iso_status probe_shapes(const iso_data *data, folder_facts *facts, iso_error *error) {
+    iso_sample_shape shapes[PROBED_SAMPLES];
+    iso_scratch scratch = {0};
+    iso_status status = ISO_OK;
+    iso_error cause = {0};
+    int found = 0;
+    int64_t probes = ISO_MIN(facts->samples, PROBED_SAMPLES);
+    facts->grey = true;
+    for (int64_t i = 0; i < probes; i++) {
+        status = iso_data_stored_shape(data, ISO_SPLIT_TRAIN, i * facts->samples / probes, &scratch,
+                                       &shapes[found], &cause);
+        if (status == ISO_OK)
+            facts->grey &= shapes[found++].channels == 1;
+    }
+    iso_scratch_free(&scratch);
+    if (found == 0)
+        return iso_fail(error, cause.status, "%s", cause.message);
+    qsort(shapes, found, sizeof *shapes, compare_shapes);
+    facts->typical = shapes[found / 2];
+    facts->one_size = compare_shapes(&shapes[0], &shapes[found - 1]) == 0;
+    return ISO_OK;
+}
+
+static iso_status parse(const char *text, const char *path, iso_node **root, iso_error *error) {
+    iso_status status = iso_node_parse(text, strlen(text), "--the recipe chosen for the folder", root, error);
+    return status ? status : iso_node_set(iso_node_get(*root, "data"), "train", iso_node_text(path), error);
+}
+
+static iso_status look(const char *path, folder_facts *facts, iso_error *error) {
+    iso_node *root = NULL;
+    iso_data *data = NULL;
+    /* With a fixed size, opening reads no file. */
+    iso_status status = parse("data: {cache: off, transforms: [resize: [8, 8]]}", path, &root, error);
+    if (!status)
+        status = iso_data_open(iso_node_get(root, "data"), &(iso_data_options){0}, &data, error);
+    iso_node_destroy(root);
+    if (status)
+        return status;
+    const iso_data_info *info = iso_data_get_info(data);
+    int64_t least = INT64_MAX, most = 0;
+    for (int label = 0; label < info->classes; label++) {
+        int64_t count = info->label_counts[ISO_SPLIT_TRAIN][label];
+        least = count > 0 ? ISO_MIN(least, count) : least;
+        most = ISO_MAX(most, count);
+    }
+    facts->samples = info->samples[ISO_SPLIT_TRAIN];
+    facts->imbalanced = most / IMBALANCE >= least;
+    facts->has_validation = info->samples[ISO_SPLIT_VALIDATION] > 0;
+    facts->may_split = facts->samples >= ISO_MAX(LEAST_TO_SPLIT, 2 * (int64_t)info->classes);
+    status = probe_shapes(data, facts, error);
+    iso_data_destroy(data);
+    return status;
+}
+
+/* Grey images are often writing or scans, where left and right matter, so they are not mirrored.
+ * Returns the input's short side. */
+static int write_transforms(FILE *text, const folder_facts *facts) {
+    int side = short_side(&facts->typical), height = facts->typical.height, width = facts->typical.width;
+    fprintf(text, "  transforms:\n");
+    if (side > SMALL_SIDE) {
+        side = side < PHOTO_SIDE ? SMALL_SIDE : PHOTO_SIDE;
+        /* The leading resize is what the cache keeps. */
+        fprintf(text, "    - resize: %d\n    - random_resized_crop: {size: %d, scale: [%s, 1]}\n",
+                side * 4 / 3, side, facts->grey ? "0.7" : "0.35");
+    } else {
+        if (facts->one_size)
+            fprintf(text, "    - resize: [%d, %d]\n", height, width);
+        else
+            fprintf(text, "    - resize: %d\n    - center_crop: %d\n", side, side);
+        if (side >= 16)
+            fprintf(text, "    - random_translate: %d\n", side / (facts->grey ? 14 : 8));
+    }
+    fprintf(text, "%s    - normalize\n", facts->grey ? "" : "    - random_flip\n");
+    return side;
+}
+
+/* Stages of two convolutions, each at half the size and twice the width of the one before, down to about
+ * 6 x 6. A large input is halved at once. */
+static void write_model(FILE *text, int side) {
+    fprintf(text, "model:\n");
+    if (side >= SMALL_SIDE) {
+        fprintf(text, "  - conv: {filters: 32, size: 3, stride: 2}\n  - batch_norm\n  - relu\n");
+        side /= 2;
+    }
+    for (int filters = 32;; filters *= 2, side /= 2) {
+        fprintf(text, "  - repeat: {times: 2, layers: [conv: {filters: %d, size: 3}, batch_norm, relu]}\n",
+                filters);
+        if (side < 12)
+            break;
+        fprintf(text, "  - max_pool: 2\n");
+    }
+    fprintf(text, "  - global_avg_pool\n  - flatten\n  - dense: classes\n");
+}
+
+static void write_recipe(FILE *text, const folder_facts *facts) {
+    fprintf(text, "data:\n  channels: %d\n", facts->grey ? 1 : 3);
+    if (!facts->has_validation && facts->may_split)
+        fprintf(text, "  validation: %.2g\n",
+                facts->samples < 1000 ? 0.2 : fmin(0.1, 20000.0 / (double)facts->samples));
+    write_model(text, write_transforms(text, facts));
+    int batch = facts->samples < 500 ? 16 : facts->samples < 2000 ? 32 : facts->samples < 20000 ? 64 : 128;
+    int64_t epochs = iso_divide_up((int64_t)WANTED_STEPS * batch, facts->samples);
+    fprintf(text,
+            "loss: {name: cross_entropy, label_smoothing: 0.1%s}\n"
+            "optimizer: {name: adamw, learning_rate: 0.002, weight_decay: 0.05}\n"
+            "schedule: {name: cosine, warmup_epochs: 1}\n"
+            "train: {epochs: %" PRId64 ", batch: %d, monitor: %s}\n",
+            facts->imbalanced ? ", class_weights: balanced" : "", ISO_MIN(ISO_MAX(epochs, 10), 40), batch,
+            facts->imbalanced ? "balanced_accuracy" : "loss");
+}
+
+iso_status iso_folder_recipe(const char *path, iso_node **root, iso_error *error) {
+    folder_facts facts = {0};
+    iso_status status = look(path, &facts, error);
+    if (status)
+        return status;
+    char text[2048] = "";
+    FILE *stream = fmemopen(text, sizeof text - 1, "w");
+    if (!stream)
+        return iso_fail_memory(error);
+    write_recipe(stream, &facts);
+    fclose(stream);
+    return parse(text, path, root, error);
+}
