@@ -36,7 +36,10 @@ def dump(folder, data, **options):
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
     shape = tuple(report["description"][key] for key in ("height", "width", "channels"))
-    target_shape = shape if report["has_target"] else (0,)
+    described = report["description"]
+    target_shape = {"label": (0,), "input": shape, "number": (1,)}.get(described["target"]) or tuple(
+        described[f"target_{key}"] for key in ("height", "width", "channels")
+    )
     layout = [("id", "<i8"), ("label", "<i8"), ("input", "<f4", shape), ("target", "<f4", target_shape)]
     content = (folder / ".dump").read_bytes() if options.get("epochs") != 0 else b""
     samples = np.frombuffer(content, layout)

@@ -1,0 +1,63 @@
+"""Time and memory to open a folder of images and take one step, for two sizes of folder.
+
+    python bench/listing.py [--files 50000 500000]
+
+The files are hard links to a few one-pixel images, in a temporary folder.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+CLASSES = 10
+LINKS = 50_000  # to one file; ext4 allows 65,000
+RECIPE = """\
+data: {train: images, validation: 0.01, transforms: [resize: [1, 1]]}
+model: [flatten, dense: classes]
+train: {max_steps: 1}
+"""
+
+
+def grow(folder: Path, first: int, end: int) -> None:
+    for index in range(first, end):
+        original = f"{folder}/{index // LINKS}.ppm"
+        if index == first or index % LINKS == 0:
+            Path(original).write_bytes(b"P6 1 1 255 abc")
+        os.link(original, f"{folder}/images/{index % CLASSES}/{index:09d}.ppm")
+
+
+def measure(command: Path, folder: Path) -> tuple[float, float]:
+    """Returns processor seconds and peak megabytes."""
+    words = [str(command), "train", "recipe.yaml", "--fresh", "--threads", "1"]
+    process = subprocess.Popen(
+        words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+    assert process.stderr
+    messages = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(messages)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--files", type=int, nargs="+", default=[50_000, 500_000])
+    parser.add_argument("--isotrain", type=Path, default=Path(__file__).parent.parent / "build/isotrain")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, made = Path(name), 0
+        (folder / "recipe.yaml").write_text(RECIPE)
+        for label in range(CLASSES):
+            (folder / "images" / str(label)).mkdir(parents=True)
+        for files in sorted(arguments.files):
+            grow(folder, made, files)
+            made = files
+            seconds, megabytes = min(measure(arguments.isotrain.resolve(), folder) for _ in range(3))
+            print(f"{files:>9,} files: {seconds:.2f} s of processor time, {megabytes:.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    main()

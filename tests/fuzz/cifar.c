@@ -1,0 +1,8 @@
+/* CIFAR's binary records. */
+#include "support/source.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    const char *path = fuzz_file(bytes, size);
+    fuzz_source(&iso_source_cifar, (iso_source_options){.path = path}, (iso_schema){0});
+    return 0;
+}
