@@ -97,3 +97,22 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, ending, damage, cause):
 def test_an_enormous_png_is_refused(tmp_path):
     write_png(tmp_path / "images" / "huge.png", 900_000, 900_000, 8, 2, [])
     assert "900000x900000 pixels, past the limit" in refusal(tmp_path, unlabelled("images"), DATA)
+
+
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 2, "optimize": True}])
+def test_jpegs_with_damaged_scans_give_pillows_pixels(tmp_path, options):
+    """Sound scans go through our Huffman decoder, and those that it gives up on through libjpeg's."""
+    content = save(tmp_path / "sound.jpg", noise(96, 104), quality=97, **options).read_bytes()
+    random = np.random.default_rng(0)
+    variants = [content, content[:-900] + b"\xff\xd9"]
+    for _ in range(30):
+        place = random.integers(700, len(content) - 20)
+        damage = b"\xff\x00" * 4 if place % 3 == 0 else random.integers(0, 255, 8, dtype=np.uint8).tobytes()
+        if 0xFF not in content[place - 1 : place + 9]:
+            variants.append(content[:place] + damage + content[place + 8 :])
+    (tmp_path / "set").mkdir()
+    for i, variant in enumerate(variants):
+        (tmp_path / "set" / f"{i:02d}.jpg").write_bytes(variant)
+    got = levels(dump(tmp_path, unlabelled("set")).inputs)
+    for i in range(len(variants)):
+        assert np.array_equal(got[i], np.asarray(Image.open(tmp_path / "set" / f"{i:02d}.jpg"))), i

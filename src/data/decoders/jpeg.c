@@ -1,5 +1,6 @@
 #include "core/memory.h"
 #include "data/decoder.h"
+#include "data/decoders/jpeg_huffman.h"
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -16,6 +17,8 @@ enum {
 
 /* Made anew for each file: libjpeg would otherwise lend one file's tables to the next that lacks them. */
 typedef struct {
+    iso_jpeg_huffman huffman; /* first, as its header asks */
+    bool libjpeg_alone;
     struct jpeg_decompress_struct info;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
@@ -131,6 +134,8 @@ static iso_status read_pixels(reader *self) {
         info->scale_denom = (unsigned)decoding->hints.reduction(
             decoding->hints.context, iso_orient_shape(image->shape, decoding->orientation));
     jpeg_start_decompress(info);
+    if (!self->libjpeg_alone)
+        iso_jpeg_huffman_install(info, decoding->scratch);
     iso_sample_shape shape = {(int)info->output_height, (int)info->output_width, image->shape.channels};
     bool inked = info->output_components == 4;
     uint8_t *pixels = iso_image_create(image, shape, ISO_DEPTH_8, decoding->scratch);
@@ -167,13 +172,18 @@ static void read_guarded(reader *self) {
         self->status = read_pixels(self);
 }
 
-iso_status iso_decode_jpeg(iso_decoding *decoding) {
-    reader self = {.decoding = decoding, .progress.progress_monitor = on_progress};
+static iso_status decode(iso_decoding *decoding, bool libjpeg_alone) {
+    reader self = {
+        .libjpeg_alone = libjpeg_alone, .decoding = decoding, .progress.progress_monitor = on_progress};
     self.info.err = jpeg_std_error(&self.errors);
     self.info.client_data = &self;
     self.errors.error_exit = on_error;
     self.errors.emit_message = on_message;
     read_guarded(&self);
     jpeg_destroy_decompress(&self.info);
-    return self.status;
+    return self.huffman.gave_up ? decode(decoding, true) : self.status;
+}
+
+iso_status iso_decode_jpeg(iso_decoding *decoding) {
+    return decode(decoding, false);
 }
