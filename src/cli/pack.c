@@ -58,7 +58,7 @@ static iso_status print_result(const iso_pack_result *result, const iso_argument
         printf("kept        %" PRId64 " of them from an earlier job\n", result->kept_shards);
     if (totals->broken)
         printf("broken      %" PRId64 " samples, left empty\n", totals->broken);
-    printf("train with  isotrain train %s/" ISO_PACK_RECIPE "\n", arguments->out);
+    printf("train with  isotrain train %s\n", arguments->out);
     return iso_flush_output(error);
 }
 

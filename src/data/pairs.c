@@ -7,6 +7,10 @@
 #include <string.h>
 #include <xxhash.h>
 
+enum {
+    SURVEYED_OF_PACK = 64 /* all of them were surveyed before they were packed */
+};
+
 /* A target's length is its input's times `up`, over `down`. One of the two is 1. */
 typedef struct {
     int up, down;
@@ -121,19 +125,23 @@ static iso_status settle_target(const survey *self) {
     return ISO_OK;
 }
 
+static int64_t count_surveyed(const iso_dataset *dataset) {
+    return !dataset ? 0 : dataset->census ? ISO_MIN(dataset->count, SURVEYED_OF_PACK) : dataset->count;
+}
+
 iso_status iso_pairs_survey(iso_data *data, iso_error *error) {
     survey self = {.data = data, .error = error};
     if (data->info.target.height)
         self.by = scale_between(data->info.input, data->info.target);
     int64_t samples = 0;
     for (int split = 0; split < ISO_SPLITS; split++)
-        samples += data->splits[split] ? data->splits[split]->count : 0;
+        samples += count_surveyed(data->splits[split]);
     self.claims = iso_allocate(samples, sizeof(claim));
     if (!self.claims)
         return iso_fail_memory(error);
     iso_status status = ISO_OK;
     for (int split = 0; split < ISO_SPLITS; split++)
-        for (int64_t i = 0; status == ISO_OK && data->splits[split] && i < data->splits[split]->count; i++) {
+        for (int64_t i = 0; status == ISO_OK && i < count_surveyed(data->splits[split]); i++) {
             status = survey_pair(&self, split, i);
             if (iso_data_passes_over(data, status))
                 status = ISO_OK;
@@ -219,8 +227,8 @@ static iso_status read_image(const iso_dataset *dataset, int64_t index, int chan
     return status;
 }
 
-static iso_status read_pair(const iso_data *data, const iso_dataset *dataset, int64_t index,
-                            const iso_pass *pass, iso_image pair[2]) {
+iso_status iso_pairs_begin(const iso_data *data, const iso_dataset *dataset, int64_t index,
+                           const iso_pass *pass, iso_image pair[2]) {
     iso_record input = {0}, target = {0};
     iso_status status = read_image(dataset, index, data->channels, pass, &input);
     if (status != ISO_OK)
@@ -230,6 +238,12 @@ static iso_status read_pair(const iso_data *data, const iso_dataset *dataset, in
         iso_error_name_sample(pass->error, input.partners, input.partner);
     pair[0] = input.image;
     pair[1] = target.image;
+    scale by = scale_between(data->info.input, data->info.target);
+    if (status == ISO_OK)
+        status = check_scale(pair[0].shape, pair[1].shape, by, pass->error);
+    if (status == ISO_OK)
+        status =
+            run_stages(pass, iso_pipeline_applied(pass->pipeline, &input), pass->pipeline->fixed, by, pair);
     return status;
 }
 
@@ -240,11 +254,7 @@ iso_status iso_pairs_load(const iso_data *data, const iso_dataset *dataset, int6
     iso_image pair[2];
     iso_status status = ISO_OK;
     if (!iso_cache_get(cache, 2 * key, &pair[0]) || !iso_cache_get(cache, 2 * key + 1, &pair[1])) {
-        status = read_pair(data, dataset, index, pass, pair);
-        if (status == ISO_OK)
-            status = check_scale(pair[0].shape, pair[1].shape, by, pass->error);
-        if (status == ISO_OK)
-            status = run_stages(pass, 0, pass->pipeline->fixed, by, pair);
+        status = iso_pairs_begin(data, dataset, index, pass, pair);
         for (int i = 0; i < 2 && status == ISO_OK; i++)
             iso_cache_put(cache, 2 * key + i, &pair[i]);
     }

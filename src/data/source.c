@@ -188,7 +188,8 @@ static iso_status check_keys(const source_keys *keys, const iso_schema *schema, 
         {"data.group_by", schema->group_by, csv || table},
         {"a column as data.target", schema->column && !schema->settled, csv || table},
         {"a number as data.target", schema->target == ISO_TARGET_NUMBER, table},
-        {"a folder as data.target", paired, csv || source == &iso_source_folder},
+        {"a folder as data.target", paired,
+         csv || source == &iso_source_folder || source == &iso_source_pack},
     };
     for (size_t i = 0; i < ISO_COUNT(rules); i++)
         if (rules[i].given && !rules[i].taken)
@@ -235,7 +236,8 @@ static iso_status open_one(iso_node *node, const char *folder, iso_split split, 
         status = iso_schema_settle(schema, keys.path->text, 0, error);
     if (status != ISO_OK)
         return status;
-    bool paired = schema->target == ISO_TARGET_FOLDER;
+    /* A pack holds its targets itself. */
+    bool paired = schema->target == ISO_TARGET_FOLDER && source != &iso_source_pack;
     iso_source_options options = {.path = keys.path->text,
                                   .labels = keys.labels && !paired ? keys.labels->text : NULL,
                                   .needs_labels = schema->target == ISO_TARGET_LABEL,

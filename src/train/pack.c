@@ -41,6 +41,11 @@ static iso_status point_at_pack(iso_node *data, const iso_data_info *info, iso_e
         if (info->samples[split] > 0)
             status = iso_node_set(data, iso_split_name(split), iso_node_text(iso_split_name(split)), error);
     iso_node_remove(data, "group_by");
+    iso_node *target = iso_node_get(data, "target");
+    if (!status && iso_node_get(target, "folder"))
+        status = iso_node_set(target, "folder", iso_node_text("."), error);
+    else if (!status && iso_node_get(target, "column"))
+        status = iso_node_assign(target, iso_node_scalar("label"), error);
     return status;
 }
 

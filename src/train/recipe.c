@@ -3,7 +3,9 @@
 #include "core/file.h"
 #include "core/memory.h"
 #include "core/scalar.h"
+#include "data/shards/manifest.h"
 #include "train/folder_recipe.h"
+#include "train/pack.h"
 #include "train/setting.h"
 
 #include <inttypes.h>
@@ -12,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     RECIPE_BYTES_MOST = 4 << 20,
@@ -244,9 +247,19 @@ static iso_status read_all_but_model(iso_recipe *recipe, iso_error *error) {
     return status;
 }
 
+/* A pack's folder stands for the recipe in it. */
+static const char *follow_pack(const char *path, char buffer[PATH_MAX]) {
+    snprintf(buffer, PATH_MAX, "%s/train", path);
+    bool is_pack = iso_manifest_exists(buffer);
+    snprintf(buffer, PATH_MAX, "%s/" ISO_PACK_RECIPE, path);
+    return is_pack && access(buffer, F_OK) == 0 ? buffer : path;
+}
+
 static iso_status load(const char *path, const char *const *settings, int setting_count, bool reads_model,
                        iso_recipe **recipe, iso_error *error) {
     iso_recipe *loaded = calloc(1, sizeof *loaded);
+    char pack_recipe[PATH_MAX];
+    path = follow_pack(path, pack_recipe);
     struct stat facts;
     bool bare = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
     char *copy = strdup(path);

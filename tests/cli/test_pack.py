@@ -79,7 +79,7 @@ def test_shards_hold_the_pixels_and_mix_the_classes(packed, pets):
 def test_a_raw_pack_trains_the_model_that_its_files_do(recipe, tmp_path, settings):
     pack(recipe, tmp_path / "pack", "--shard-samples", 20, settings=settings)
     files = train(recipe, tmp_path / "a", settings=settings)
-    shards = train(tmp_path / "pack/recipe.yaml", tmp_path / "b", "--threads", 2)
+    shards = train(tmp_path / "pack", tmp_path / "b", "--threads", 2)
     assert shards.model == files.model and shards.summary["test"] == files.summary["test"]
 
 
@@ -145,6 +145,36 @@ def test_jpeg_packs_keep_small_files_and_bound_large_ones(tmp_path):
     assert "come out" in refusal(tmp_path, {"train": "pack"}, USAGE)
     resized = ["--set", "data.transforms=[resize: [8, 8]]"]
     assert "--short-side" in failure("pack", recipe, "--out", tmp_path / "no", *flags, *resized, status=2)
+
+
+def test_image_targets_are_packed(tmp_path):
+    for i in range(7):
+        save(tmp_path / f"in/{i}.png", noise(14, 14, i))
+        save(tmp_path / f"out/{i}.png", noise(28, 28, 10 + i)[..., 0])
+    transforms = [{"center_crop": 12}, {"resize": 8}, {"random_crop": 6}, "random_flip"]
+    data = {"train": "in", "validation": 0.3, "target": {"folder": "out"}, "transforms": transforms}
+    model = [{"transposed_conv": {"filters": 1, "size": 2, "stride": 2}}]
+    recipe = support.write_recipe(tmp_path / "r.yaml", data=data, model=model, train={"epochs": 2})
+    files = train(recipe, tmp_path / "a")
+    pack(recipe, tmp_path / "pack")
+    shutil.rmtree(tmp_path / "out")
+    shards = train(tmp_path / "pack/recipe.yaml", tmp_path / "b")
+    assert shards.model == files.model and shards.summary["validation"] == files.summary["validation"]
+    assert np.load(io.BytesIO(members(tmp_path / "pack/train")["0000000000.target.npy"])).shape == (16, 16, 1)
+
+
+def test_a_bare_folder_and_a_label_csv_are_packed(pets, tmp_path):
+    assert pack(pets, tmp_path / "bare")["samples"] == 94
+    assert train(tmp_path / "bare/recipe.yaml", tmp_path / "a", settings=["train.max_steps=1"]).summary[
+        "test"
+    ]
+    rows = [f"{path},{path.parent.name},{i // 2}" for i, path in enumerate(sorted(pets.glob("test/*/*.png")))]
+    (tmp_path / "rows.csv").write_text("\n".join(["file,kind,owner", *rows]))
+    data = {"train": "rows.csv", "validation": 0.3, "target": {"column": "kind"}, "group_by": "owner"}
+    recipe = support.write_recipe(tmp_path / "r.yaml", data=data, train={"epochs": 1})
+    pack(recipe, tmp_path / "pack")
+    files, shards = train(recipe, tmp_path / "b"), train(tmp_path / "pack/recipe.yaml", tmp_path / "c")
+    assert shards.summary["fingerprint"] == files.summary["fingerprint"]
 
 
 def test_16_bits_stay_16_bits(tmp_path):

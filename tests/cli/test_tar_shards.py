@@ -8,6 +8,7 @@ import tarfile
 
 import numpy as np
 import pytest
+import support
 from data_support import DATA, IO, USAGE, dump, levels, noise, refusal
 from PIL import Image
 
@@ -68,6 +69,7 @@ def test_members_of_each_kind(tmp_path):
         ("2.json", b'{"caption": "no label"}'),
         ("2.cls", b"owl"),
         ("3.npy", encode(pixels[..., 0].astype(np.uint16) * 257, "npy")),
+        ("3.seg.npy", b""),
         ("3.json", b'{"cls": 7}'),
     ]
     write_tar(tmp_path / "a.tar", members)
@@ -76,6 +78,15 @@ def test_members_of_each_kind(tmp_path):
     assert loaded.labels.tolist() == [2, 1, 2, 0]
     expected = [Image.open(io.BytesIO(members[0][1])), pixels, pixels, pixels[..., [0, 0, 0]]]
     assert np.array_equal(levels(loaded.inputs), [np.asarray(image) for image in expected])
+
+
+def test_float_arrays_are_converted_and_packed(tmp_path):
+    grey = noise(8, 8)[..., 0] / 255
+    write_tar(tmp_path / "a.tar", [("0.npy", encode(grey, "npy")), ("1.npy", encode(grey.T, "npy"))])
+    data = {"train": "a.tar", "target": "input", "shuffle": "off", "transforms": [{"resize": 5}]}
+    assert np.allclose(dump(tmp_path, {**data, "transforms": []}).inputs[1], grey.T[..., None])
+    support.isotrain("pack", support.write_recipe(tmp_path / "r.yaml", data=data), "--out", tmp_path / "pack")
+    assert dump(tmp_path, {**data, "train": "pack"}).content == dump(tmp_path, data).content
 
 
 def test_folders_patterns_and_the_same_bits(tmp_path):

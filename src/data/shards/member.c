@@ -1,10 +1,11 @@
 #include "data/shards/member.h"
 
 #include "core/memory.h"
+#include "data/sources/npy_array.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define NPY_MAGIC "\x93NUMPY"
@@ -12,77 +13,66 @@
 enum {
     NPY_HEADER_BYTES = 128, /* as written, with the magic */
     NPY_PREAMBLE_BYTES = 10,
-    MAX_HEADER_BYTES = 1024,
 };
 
 static const char *const npy_types[] = {
     [ISO_DEPTH_8] = "|u1", [ISO_DEPTH_16] = "<u2", [ISO_DEPTH_FLOAT] = "<f4"};
 
-/* Returns the rank, or 0. */
-static int parse_shape(const char *header, int64_t sizes[4]) {
-    const char *at = strchr(header, '(');
-    int rank = 0;
-    for (char *end = NULL; at && rank < 4 && *(at += strspn(at, "(, ")) != ')'; at = end, rank++) {
-        sizes[rank] = strtoll(at, &end, 10);
-        if (sizes[rank] < 1 || sizes[rank] > ISO_IMAGE_MAX_PIXELS)
-            return 0;
-    }
-    return rank;
-}
-
 static bool is_channel_count(int64_t size) {
     return size == 1 || size == 3;
 }
 
-/* Copies values that are misaligned, or in planes, to [height, width, channels]. */
-static bool gather(iso_image *image, bool planar, iso_scratch *scratch) {
-    const uint8_t *from = image->pixels;
-    size_t pixels = (size_t)image->shape.height * image->shape.width, channels = image->shape.channels;
-    size_t bytes = image->depth;
-    uint8_t *to = iso_image_create(image, image->shape, image->depth, scratch);
-    for (size_t i = 0; to && i < pixels * channels; i++)
-        memcpy(to + i * bytes, from + (planar ? i % channels * pixels + i / channels : i) * bytes, bytes);
-    return to != NULL;
-}
-
-static iso_status check_finite(const iso_image *image, iso_error *error) {
-    for (int64_t i = 0; image->depth == ISO_DEPTH_FLOAT && i < iso_sample_shape_size(image->shape); i++)
-        if (!isfinite(((const float *)image->pixels)[i]))
-            return iso_fail(error, ISO_ERROR_DATA, "the array holds a value that is not finite");
+/* Copies values of any layout and byte order. `strides` count items, for height, width and channels. */
+static iso_status gather(const iso_npy_array *array, const int64_t strides[3], iso_scratch *scratch,
+                         iso_image *image, iso_error *error) {
+    iso_sample_shape shape = image->shape;
+    void *pixels = iso_image_create(image, shape, image->depth, scratch);
+    if (!pixels)
+        return iso_fail_memory(error);
+    for (int64_t y = 0, i = 0; y < shape.height; y++)
+        for (int x = 0; x < shape.width; x++)
+            for (int c = 0; c < shape.channels; c++, i++) {
+                double value = iso_npy_array_at(array, y * strides[0] + x * strides[1] + c * strides[2]);
+                if (!(fabs(value) <= FLT_MAX))
+                    return iso_fail(error, ISO_ERROR_DATA, "the array holds %g, which is no finite float",
+                                    value);
+                if (image->depth == ISO_DEPTH_8)
+                    ((uint8_t *)pixels)[i] = (uint8_t)value;
+                else if (image->depth == ISO_DEPTH_16)
+                    ((uint16_t *)pixels)[i] = (uint16_t)value;
+                else
+                    ((float *)pixels)[i] = (float)value;
+            }
     return ISO_OK;
 }
 
 static iso_status decode_npy(const uint8_t *bytes, size_t size, iso_scratch *scratch, iso_image *image,
                              iso_error *error) {
-    size_t length = bytes[8] | bytes[9] << 8, start = NPY_PREAMBLE_BYTES + length;
-    if (bytes[6] != 1 || length >= MAX_HEADER_BYTES || start > size)
-        return iso_fail(error, ISO_ERROR_DATA, "the array's header is damaged, or not of version 1");
-    char header[MAX_HEADER_BYTES];
-    memcpy(header, bytes + NPY_PREAMBLE_BYTES, length);
-    header[length] = '\0';
-    int depth = ISO_DEPTH_FLOAT;
-    while (depth && !strstr(header, npy_types[depth]))
-        depth /= 2;
-    int64_t sizes[4] = {0};
-    int rank = parse_shape(header, sizes);
-    bool last = rank == 3 && is_channel_count(sizes[2]),
-         planar = rank == 3 && !last && is_channel_count(sizes[0]);
-    if (!depth || strstr(header, "True") || !(rank == 2 || last || planar))
+    iso_npy_array array = {.file = {(uint8_t *)bytes, size}};
+    iso_status status = iso_npy_array_parse(&array, error);
+    if (status != ISO_OK)
+        return status;
+    const int64_t *sizes = array.dimensions;
+    bool last = array.rank == 2 || (array.rank == 3 && is_channel_count(sizes[2]));
+    bool first = !last && array.rank == 3 && is_channel_count(sizes[0]);
+    if (!(first || last) || (array.kind != 'f' && (array.kind != 'u' || array.item_bytes > 2)))
         return iso_fail(
             error, ISO_ERROR_DATA,
-            "the array must be uint8, uint16 or float32 in C order, and [H, W], [H, W, C] or [C, H, W] "
-            "with 1 or 3 channels");
-    iso_sample_shape shape = {(int)sizes[planar], (int)sizes[planar + 1],
-                              rank == 2 ? 1 : (int)sizes[planar ? 0 : 2]};
-    if ((int64_t)shape.height * shape.width > ISO_IMAGE_MAX_PIXELS)
+            "the array must be uint8, uint16 or floats, and [H, W], [H, W, C] or [C, H, W] with 1 or 3 "
+            "channels");
+    int rows = first ? 1 : 0, channels = first ? 0 : 2;
+    if (sizes[rows] * sizes[rows + 1] > ISO_IMAGE_MAX_PIXELS)
         return iso_fail(error, ISO_ERROR_DATA, "the array is past the limit of %d pixels",
                         ISO_IMAGE_MAX_PIXELS);
-    if ((size_t)iso_sample_shape_size(shape) * depth > size - start)
-        return iso_fail(error, ISO_ERROR_DATA, "the array is truncated");
-    *image = iso_image_view(shape, (iso_depth)depth, bytes + start);
-    if ((planar || start % depth) && !gather(image, planar, scratch))
-        return iso_fail_memory(error);
-    return check_finite(image, error);
+    iso_sample_shape shape = {(int)sizes[rows], (int)sizes[rows + 1], (int)ISO_MAX(sizes[channels], 1)};
+    *image = iso_image_view(shape, array.kind == 'f' ? ISO_DEPTH_FLOAT : (iso_depth)array.item_bytes,
+                            array.values);
+    int64_t strides[] = {array.strides[rows], array.strides[rows + 1], array.strides[channels]};
+    bool in_place = array.kind == 'u' && !array.big_endian &&
+                    (array.values - bytes) % array.item_bytes == 0 && strides[1] == shape.channels &&
+                    strides[0] == (int64_t)shape.width * shape.channels &&
+                    (shape.channels == 1 || strides[2] == 1);
+    return in_place ? ISO_OK : gather(&array, strides, scratch, image, error);
 }
 
 iso_status iso_member_decode(const uint8_t *bytes, size_t size, iso_scratch *scratch, iso_record *record,

@@ -30,21 +30,25 @@ struct iso_packer {
     iso_split_packing splits[ISO_SPLITS];
 };
 
+static uint64_t hash_sample(const iso_dataset *dataset, int64_t index, iso_scratch *scratch, uint64_t hash) {
+    iso_record record = {0};
+    iso_scratch_reset(scratch);
+    if (dataset->methods->read(dataset, index, SIZE_MAX, scratch, &record, NULL) != ISO_OK)
+        return hash; /* it will fail again when it is packed */
+    const iso_image *image = &record.image;
+    hash = XXH3_64bits_withSeed(record.encoded, record.encoded_bytes, hash);
+    for (int y = 0; !record.encoded && y < image->shape.height; y++)
+        hash = XXH3_64bits_withSeed(iso_image_row(image, y),
+                                    image->shape.width * iso_image_pixel_bytes(image), hash);
+    return record.partners ? hash_sample(record.partners, record.partner, scratch, hash) : hash;
+}
+
 /* Names and labels do not tell two data sets apart, and reading all would double the work, so a few samples'
- * contents go into the hash. What fails to be read here will fail again when it is packed. */
+ * contents go into the hash. */
 static uint64_t probe_contents(const iso_dataset *dataset, uint64_t hash) {
     iso_scratch scratch = {0};
-    for (int64_t i = 0; i < dataset->count; i += iso_divide_up(dataset->count, PROBED_SAMPLES)) {
-        iso_record record = {0};
-        iso_scratch_reset(&scratch);
-        if (dataset->methods->read(dataset, i, SIZE_MAX, &scratch, &record, NULL) != ISO_OK)
-            continue;
-        const iso_image *image = &record.image;
-        hash = XXH3_64bits_withSeed(record.encoded, record.encoded_bytes, hash);
-        for (int y = 0; !record.encoded && y < image->shape.height; y++)
-            hash = XXH3_64bits_withSeed(iso_image_row(image, y),
-                                        image->shape.width * iso_image_pixel_bytes(image), hash);
-    }
+    for (int64_t i = 0; i < dataset->count; i += iso_divide_up(dataset->count, PROBED_SAMPLES))
+        hash = hash_sample(dataset, i, &scratch, hash);
     iso_scratch_free(&scratch);
     return hash;
 }
@@ -54,10 +58,11 @@ static uint64_t hash_split(const iso_split_packing *split, uint64_t hash) {
     const iso_pipeline *pipeline = split->pipeline;
     bool reduces = pipeline->training && pipeline->count > 0 && pipeline->stages[0].transform->reduction;
     int stages = ISO_MAX(pipeline->fixed, reduces);
-    uint64_t facts[] = {ISO_PACK_VERSION,           stages ? pipeline->stages[stages - 1].signature : 0,
-                        pipeline->channels,         split->options.quality,
-                        split->options.short_side,  split->manifest.shard_samples,
-                        split->manifest.has_labels, split->manifest.has_targets};
+    uint64_t facts[] = {
+        ISO_PACK_VERSION,           stages ? pipeline->stages[stages - 1].signature : 0,
+        pipeline->channels,         split->options.quality,
+        split->options.short_side,  split->manifest.shard_samples,
+        split->manifest.has_labels, split->manifest.has_targets ? split->data->info.target.channels : 0};
     return probe_contents(split->dataset, XXH3_64bits_withSeed(facts, sizeof facts, hash));
 }
 
@@ -74,6 +79,8 @@ static int64_t choose_shard_samples(const iso_data *data, const iso_pack_options
     if (options->shard_samples)
         return options->shard_samples;
     int64_t bytes = iso_sample_shape_size(data->info.input) / (options->quality ? JPEG_SHRINKAGE : 1);
+    if (data->target == ISO_TARGET_FOLDER)
+        bytes += iso_sample_shape_size(data->info.target);
     int64_t fitting = SHARD_BYTES / (bytes + MEMBER_OVERHEAD_BYTES);
     return ISO_MAX(fitting, iso_divide_up(samples, ISO_PACK_MAX_SHARDS));
 }
@@ -109,10 +116,10 @@ static iso_status plan_split(iso_packer *self, const iso_data *data, const iso_n
                              const iso_pack_options *options, iso_error *error) {
     bool training = which == ISO_SPLIT_TRAIN;
     iso_split_packing *split = &self->splits[which];
-    *split = (iso_split_packing){.dataset = data->splits[which],
+    *split = (iso_split_packing){.data = data,
+                                 .dataset = data->splits[which],
                                  .pipeline = training ? &data->training : &data->evaluation,
                                  .options = *options,
-                                 .skip_broken = data->skip_broken,
                                  .folder = iso_format("%s/%s", self->folder, iso_split_name(which))};
     if (!split->folder)
         return iso_fail_memory(error);
@@ -132,6 +139,7 @@ static iso_status plan_split(iso_packer *self, const iso_data *data, const iso_n
     manifest->shards = iso_divide_up(manifest->samples, manifest->shard_samples);
     manifest->stride = training ? choose_stride(manifest->samples) : 1;
     manifest->has_labels = data->info.classes > 0;
+    manifest->has_targets = data->target == ISO_TARGET_FOLDER;
     if (manifest->shards > ISO_PACK_MAX_SHARDS)
         return iso_fail(error, ISO_ERROR_USAGE,
                         "%" PRId64 " shards are past the limit of %d; raise --shard-samples",
@@ -146,6 +154,13 @@ static iso_status plan_split(iso_packer *self, const iso_data *data, const iso_n
 
 iso_status iso_packer_create(const iso_data *data, const iso_node *node, const iso_pack_options *options,
                              const char *folder, iso_packer **packer, iso_error *error) {
+    if (data->info.flat)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "only images are packed; train on rows of numbers as they are");
+    if (data->target == ISO_TARGET_FOLDER && options->short_side)
+        return iso_fail(
+            error, ISO_ERROR_USAGE,
+            "--short-side does not take image targets; start data.transforms with resize instead");
     iso_packer *self = calloc(1, sizeof *self);
     if (!self)
         return iso_fail_memory(error);

@@ -2,7 +2,7 @@
 
 #include "core/memory.h"
 #include "data/shards/tar.h"
-#include "data/source.h"
+#include "data/sources/parts.h"
 
 #include <ctype.h>
 #include <jansson.h>
@@ -183,41 +183,30 @@ iso_status iso_shard_scan_add(iso_shard_scan *scan, FILE *file, int64_t file_byt
 }
 
 static iso_status number_classes(iso_shard_scan *scan, iso_dataset *dataset, iso_error *error) {
-    iso_status status = ISO_OK;
+    int32_t largest = 0;
     for (iso_shard_sample *at = scan->samples; at < scan->samples + scan->count; at++) {
         at->label = (int32_t)strtol(scan->texts + at->class_name, NULL, 10);
-        while (status == ISO_OK && dataset->classes <= at->label) {
-            char name[16];
-            snprintf(name, sizeof name, "%d", dataset->classes);
-            status = iso_dataset_add_class(dataset, name, error);
-        }
+        largest = ISO_MAX(largest, at->label);
     }
-    return status;
-}
-
-static int compare_classes(const void *a, const void *b, void *texts) {
-    return strcmp((char *)texts + (*(iso_shard_sample *const *)a)->class_name,
-                  (char *)texts + (*(iso_shard_sample *const *)b)->class_name);
+    return iso_classes_count_to(dataset, largest, error);
 }
 
 static iso_status name_classes(iso_shard_scan *scan, iso_dataset *dataset, iso_error *error) {
-    iso_shard_sample **sorted = iso_allocate(scan->count, sizeof(iso_shard_sample *));
-    if (!sorted)
-        return iso_fail_memory(error);
-    for (int64_t i = 0; i < scan->count; i++)
-        sorted[i] = &scan->samples[i];
-    qsort_r(sorted, scan->count, sizeof(iso_shard_sample *), compare_classes, scan->texts);
-    iso_status status = ISO_OK;
-    for (int64_t i = 0; i < scan->count && status == ISO_OK; i++) {
-        if (i == 0 || compare_classes(&sorted[i - 1], &sorted[i], scan->texts) != 0)
-            status = iso_dataset_add_class(dataset, scan->texts + sorted[i]->class_name, error);
-        sorted[i]->label = dataset->classes - 1;
-    }
-    free(sorted);
+    const char **texts = iso_allocate(scan->count, sizeof(char *));
+    int32_t *labels = iso_allocate(scan->count, sizeof(int32_t));
+    for (int64_t i = 0; texts && i < scan->count; i++)
+        texts[i] = scan->texts + scan->samples[i].class_name;
+    iso_status status =
+        texts && labels ? iso_classes_gather(dataset, texts, labels, error) : iso_fail_memory(error);
+    for (int64_t i = 0; status == ISO_OK && i < scan->count; i++)
+        scan->samples[i].label = labels[i];
+    free(texts);
+    free(labels);
     return status;
 }
 
 iso_status iso_shard_scan_classify(iso_shard_scan *scan, iso_dataset *dataset, iso_error *error) {
+    dataset->count = scan->count;
     if (!scan->needs_labels)
         return iso_dataset_add_class(dataset, "", error);
     for (int64_t i = 0; i < scan->count; i++) {

@@ -27,8 +27,8 @@ typedef struct {
 iso_status iso_shard_scan_add(iso_shard_scan *scan, FILE *file, int64_t file_bytes, int32_t shard,
                               iso_error *error);
 
-/* Sets the samples' labels, and the dataset's classes: 0 up to the largest if all are whole numbers, else the
- * names, sorted bytewise. */
+/* Sets the samples' labels, and the dataset's count and classes: 0 up to the largest if all are whole
+ * numbers, else the names. */
 iso_status iso_shard_scan_classify(iso_shard_scan *scan, iso_dataset *dataset, iso_error *error);
 
 void iso_shard_scan_clear(iso_shard_scan *scan);

@@ -4,6 +4,7 @@
 #include "core/file.h"
 #include "core/memory.h"
 #include "data/decoder.h"
+#include "data/pairs.h"
 #include "data/shards/index.h"
 #include "data/shards/member.h"
 #include "data/shards/tar.h"
@@ -68,14 +69,25 @@ static bool can_copy(const iso_split_packing *split, const iso_record *record, i
            !is_too_large(&split->options, *shape);
 }
 
-static iso_status encode(const iso_split_packing *split, const iso_record *record, const iso_pass *pass,
-                         iso_member *member, iso_sample_shape *shape) {
+static iso_status encode(const iso_split_packing *split, const iso_image *image, const iso_pass *pass,
+                         iso_member *member) {
+    return split->options.quality
+               ? iso_member_encode_jpeg(image, split->options.quality, pass->scratch, member, pass->error)
+               : iso_member_encode_npy(image, pass->scratch, member, pass->error);
+}
+
+static iso_status encode_single(const iso_split_packing *split, int64_t index, const iso_pass *pass,
+                                iso_member *member, iso_sample_shape *shape) {
+    const iso_dataset *dataset = split->dataset;
+    iso_record record = {0};
     iso_image image;
-    iso_status status = iso_pipeline_begin(pass, record, true, &image);
+    iso_status status = dataset->methods->read(dataset, index, SIZE_MAX, pass->scratch, &record, pass->error);
+    if (status == ISO_OK)
+        status = iso_pipeline_begin(pass, &record, true, &image);
     if (status != ISO_OK)
         return status;
-    if (can_copy(split, record, pass->scratch, shape)) {
-        *member = (iso_member){"jpg", record->encoded, record->encoded_bytes};
+    if (can_copy(split, &record, pass->scratch, shape)) {
+        *member = (iso_member){"jpg", record.encoded, record.encoded_bytes};
         return ISO_OK;
     }
     if (is_too_large(&split->options, image.shape)) {
@@ -85,36 +97,48 @@ static iso_status encode(const iso_split_packing *split, const iso_record *recor
             return iso_fail_memory(pass->error);
     }
     *shape = image.shape;
-    return split->options.quality
-               ? iso_member_encode_jpeg(&image, split->options.quality, pass->scratch, member, pass->error)
-               : iso_member_encode_npy(&image, pass->scratch, member, pass->error);
+    return encode(split, &image, pass, member);
+}
+
+/* A target may be a mask, which JPEG would blur. */
+static iso_status encode_pair(const iso_split_packing *split, int64_t index, const iso_pass *pass,
+                              iso_member members[2], iso_sample_shape *shape) {
+    iso_image pair[2];
+    iso_status status = iso_pairs_begin(split->data, split->dataset, index, pass, pair);
+    if (status != ISO_OK)
+        return status;
+    *shape = pair[0].shape;
+    status = encode(split, &pair[0], pass, &members[0]);
+    return status == ISO_OK ? iso_member_encode_npy(&pair[1], pass->scratch, &members[1], pass->error)
+                            : status;
 }
 
 static iso_status prepare_sample(const iso_split_packing *split, int64_t index, iso_scratch *scratch,
                                  prepared *sample) {
-    const iso_dataset *dataset = split->dataset;
+    const iso_manifest *manifest = &split->manifest;
     iso_index_entry *entry = &sample->entry;
     iso_error *error = &sample->error;
     iso_pass pass = {.pipeline = split->pipeline, .scratch = scratch, .error = error};
-    iso_record record = {0};
-    iso_member input = {0};
+    iso_member members[2] = {0};
     iso_status status = ISO_OK;
-    if (split->manifest.has_labels)
-        status = iso_dataset_read_label(dataset, index, &entry->label, error);
+    if (manifest->has_labels)
+        status = iso_dataset_read_label(split->dataset, index, &entry->label, error);
     if (status == ISO_OK)
-        status = dataset->methods->read(dataset, index, SIZE_MAX, scratch, &record, error);
+        status = (manifest->has_targets ? encode_pair : encode_single)(split, index, &pass, members,
+                                                                       &entry->shape);
     if (status == ISO_OK)
-        status = encode(split, &record, &pass, &input, &entry->shape);
-    if (status == ISO_OK)
-        status = append_member(sample, index, "", input, error);
-    if (status == ISO_OK && split->manifest.has_labels) {
+        status = append_member(sample, index, "", members[0], error);
+    if (status == ISO_OK && members[1].bytes)
+        status = append_member(sample, index, "target.", members[1], error);
+    if (status == ISO_OK && manifest->has_labels) {
         char text[16];
         size_t length = (size_t)snprintf(text, sizeof text, "%d", entry->label);
         status = append_member(sample, index, "", (iso_member){"cls", (uint8_t *)text, length}, error);
     }
     if (status != ISO_OK)
         return status;
-    entry->input_bytes = (uint32_t)input.size;
+    entry->input_bytes = (uint32_t)members[0].size;
+    entry->target_bytes = (uint32_t)members[1].size;
     entry->checksum = XXH3_64bits(sample->bytes + ISO_TAR_BLOCK, iso_index_record_bytes(entry));
     return ISO_OK;
 }
@@ -130,7 +154,7 @@ static void prepare_task(void *context, int64_t task, int thread) {
     sample->entry = (iso_index_entry){0};
     iso_scratch_reset(&job->scratches[thread]);
     sample->status = prepare_sample(split, index, &job->scratches[thread], sample);
-    if (sample->status == ISO_ERROR_DATA && split->skip_broken) {
+    if (sample->status == ISO_ERROR_DATA && split->data->skip_broken) {
         sample->status = ISO_OK;
         sample->size = 0;
         sample->entry = (iso_index_entry){.label = sample->entry.label};

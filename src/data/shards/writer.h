@@ -7,10 +7,10 @@
 #include "data/shards/packer.h"
 
 typedef struct {
+    const iso_data *data;
     const iso_dataset *dataset; /* NULL for a split that the data lacks */
     const iso_pipeline *pipeline;
     iso_pack_options options;
-    bool skip_broken;
     char *folder;
     iso_manifest manifest;
 } iso_split_packing;

@@ -56,7 +56,7 @@ static iso_status lay_out(iso_npy_array *array, bool fortran, size_t value_bytes
     return ISO_OK;
 }
 
-static iso_status read_header(iso_npy_array *array, iso_error *error) {
+iso_status iso_npy_array_parse(iso_npy_array *array, iso_error *error) {
     const uint8_t *bytes = array->file.bytes;
     size_t size = array->file.size;
     if (size < 12 || memcmp(bytes, "\x93NUMPY", 6) != 0 || bytes[6] < 1 || bytes[6] > 3)
@@ -83,7 +83,7 @@ iso_status iso_npy_array_open(const char *path, iso_npy_array *array, iso_error 
     iso_status status = iso_mapping_open(path, &array->file, error);
     if (status != ISO_OK)
         return status;
-    status = read_header(array, error);
+    status = iso_npy_array_parse(array, error);
     if (status != ISO_OK)
         iso_error_prefix(error, "%s", path);
     return status;

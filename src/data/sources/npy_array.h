@@ -21,6 +21,9 @@ typedef struct {
 /* The array has at least one value. `array` starts zeroed; close array->file after a failure too. */
 iso_status iso_npy_array_open(const char *path, iso_npy_array *array, iso_error *error);
 
+/* The same for bytes that the caller has put in array->file. Errors leave naming the file to the caller. */
+iso_status iso_npy_array_parse(iso_npy_array *array, iso_error *error);
+
 double iso_npy_array_at(const iso_npy_array *array, int64_t item);
 
 #endif

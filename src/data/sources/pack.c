@@ -35,6 +35,7 @@ typedef struct {
 
 typedef struct {
     iso_dataset base;
+    iso_dataset targets; /* for iso_record.partners: it only reads and names */
     char *folder;
     iso_manifest manifest;
     int64_t inverse_stride;
@@ -138,10 +139,8 @@ static iso_status read_record(const pack_source *self, location at, const iso_in
                        "repeat isotrain pack");
 }
 
-static iso_status read_sample(const iso_dataset *base, int64_t index, size_t most_bytes, iso_scratch *scratch,
+static iso_status read_member(const pack_source *self, int64_t index, bool target, iso_scratch *scratch,
                               iso_record *record, iso_error *error) {
-    (void)most_bytes;
-    const pack_source *self = (const pack_source *)base;
     location at = locate(self, index);
     iso_index_entry entry;
     const uint8_t *bytes = NULL;
@@ -152,9 +151,31 @@ static iso_status read_sample(const iso_dataset *base, int64_t index, size_t mos
     if (status == ISO_OK)
         status = read_record(self, at, &entry, scratch, &bytes, error);
     if (status == ISO_OK)
-        status = iso_member_decode(bytes, entry.input_bytes, scratch, record, error);
+        status =
+            iso_member_decode(bytes + (target && entry.target_bytes ? iso_index_target_offset(&entry) : 0),
+                              target ? entry.target_bytes : entry.input_bytes, scratch, record, error);
     record->applied = self->applied;
     return status;
+}
+
+static iso_status read_sample(const iso_dataset *base, int64_t index, size_t most_bytes, iso_scratch *scratch,
+                              iso_record *record, iso_error *error) {
+    (void)most_bytes;
+    const pack_source *self = (const pack_source *)base;
+    iso_status status = read_member(self, index, false, scratch, record, error);
+    record->partners = self->manifest.has_targets ? &self->targets : NULL;
+    record->partner = index;
+    return status;
+}
+
+static const pack_source *owner_of(const iso_dataset *targets) {
+    return (const pack_source *)((const char *)targets - offsetof(pack_source, targets));
+}
+
+static iso_status read_target(const iso_dataset *targets, int64_t index, size_t most_bytes,
+                              iso_scratch *scratch, iso_record *record, iso_error *error) {
+    (void)most_bytes;
+    return read_member(owner_of(targets), index, true, scratch, record, error);
 }
 
 static iso_status read_label(const iso_dataset *base, int64_t index, int32_t *label, iso_error *error) {
@@ -187,6 +208,12 @@ static void name_sample(const iso_dataset *base, int64_t index, bool whole_path,
              whole_path ? "/" : "", locate(self, index).shard, index);
 }
 
+static void name_target(const iso_dataset *targets, int64_t index, bool whole_path, char *name, size_t size) {
+    name_sample(&owner_of(targets)->base, index, whole_path, name, size);
+    size_t used = strlen(name);
+    snprintf(name + used, size - used, ".target");
+}
+
 static void clear(iso_dataset *base) {
     pack_source *self = (pack_source *)base;
     for (int i = 0; self->mappings && i < MAPPED_SHARDS; i++)
@@ -215,6 +242,8 @@ static iso_status adopt_manifest(pack_source *self, iso_error *error) {
     base->count = manifest->samples;
     base->shard_samples = manifest->shard_samples;
     base->storage = &storage;
+    static const iso_dataset_methods target_methods = {.read = read_target, .name = name_target};
+    self->targets.methods = &target_methods;
     self->inverse_stride = iso_invert_modulo(manifest->stride, manifest->samples);
     iso_status status = sign_applied(self, error);
     for (int i = 0; i < manifest->classes && status == ISO_OK; i++)
@@ -238,9 +267,11 @@ static iso_status check_use(const iso_manifest *manifest, const iso_source_optio
     if (options->labels)
         return iso_fail(error, ISO_ERROR_USAGE, "the pack %s holds its labels; remove `labels`",
                         options->path);
-    if (options->needs_labels && !manifest->has_labels)
+    bool needs_targets = options->schema && options->schema->target == ISO_TARGET_FOLDER;
+    if ((options->needs_labels && !manifest->has_labels) || (needs_targets && !manifest->has_targets))
         return iso_fail(error, ISO_ERROR_USAGE,
-                        "the pack %s has no labels; set data.target as its recipe.yaml does", options->path);
+                        "the pack %s has no %s; set data.target as its recipe.yaml does", options->path,
+                        needs_targets ? "image targets" : "labels");
     return ISO_OK;
 }
 

@@ -91,9 +91,8 @@ static iso_status scan_shards(tar_source *self, const char *path, iso_error *err
         status = scan_shard(self, (int32_t)shard, error);
     if (status != ISO_OK)
         return status;
-    self->base.count = self->scan.count;
     self->base.ignored_files = self->scan.ignored;
-    if (self->base.count == 0)
+    if (self->scan.count == 0)
         return iso_fail(error, ISO_ERROR_DATA, "%s holds no images in tar shards", path);
     return iso_shard_scan_classify(&self->scan, &self->base, error);
 }
