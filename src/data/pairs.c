@@ -192,11 +192,12 @@ static iso_status cut_image(iso_cut cut, scale by, const iso_pass *pass, iso_ima
     return ISO_OK;
 }
 
-/* What is done to colours says nothing about a target of other channels, such as a mask. */
+/* A target of other channels, such as a mask, only moves. */
 static bool touches_target(const iso_transform *transform, const iso_image pair[2]) {
-    if (transform->kind == ISO_TRANSFORM_VALUES || strcmp(transform->name, "random_color") == 0)
+    if (transform->kind == ISO_TRANSFORM_VALUES || transform == &iso_transform_random_color ||
+        transform == &iso_transform_random_erase)
         return pair[0].shape.channels == pair[1].shape.channels;
-    return transform->kind != ISO_TRANSFORM_NOISE && strcmp(transform->name, "random_erase") != 0;
+    return transform->kind != ISO_TRANSFORM_NOISE;
 }
 
 static iso_status run_stages(const iso_pass *pass, int first, int end, scale by, iso_image pair[2]) {

@@ -160,11 +160,14 @@ static iso_status write_png(const samples *all, const iso_pipeline *pipeline, co
     if (!on.pixels)
         return iso_fail_memory(error);
     memset(on.pixels, BACKGROUND, on.height * on.width * 3);
+    canvas on_target = on;
+    if (target.channels != input.channels) /* then it was not normalized */
+        on_target.undo = iso_image_view(target, ISO_DEPTH_FLOAT, NULL);
     for (int i = 0; i < all->count; i++) {
         int64_t top = GAP + i / columns * cell_height, left = GAP + i % columns * cell_width;
         draw(&on, top, left, all->inputs + i * iso_sample_shape_size(input), input);
         if (paired)
-            draw(&on, top, left + input.width + GAP, all->targets + i * iso_sample_shape_size(target),
+            draw(&on_target, top, left + input.width + GAP, all->targets + i * iso_sample_shape_size(target),
                  target);
     }
     iso_status status = encode(&on, path, error);

@@ -57,7 +57,9 @@ static iso_status find_pixel_scale(iso_scorer *scorer, iso_error *error) {
             if (iso_node_get(item, "rescale") || (item->text && strcmp(item->text, "rescale") == 0))
                 scale = 1;
         }
-        scorer->pixel_scale[channel] = scale;
+        /* A target of other channels than the input's is not normalized. */
+        bool normalized = scorer->info->target.channels == scorer->info->input.channels;
+        scorer->pixel_scale[channel] = normalized ? scale : 1;
     }
     iso_node_destroy(description);
     return ISO_OK;

@@ -45,6 +45,7 @@ LABEL_FORMS = {
     "quotes": lines([[f'"{cell}"' for cell in row] for row in ROWS], ", "),
     "other order": lines([row[::-1] for row in [("Bild", "Art"), *ROWS[::-1]]]),
     "no endings": CLEAN.replace(".png", ""),
+    "accents apart, as on a Mac": CLEAN.replace("é.png", "e\u0301.png"),
     "backslashes": CLEAN.replace("sub/", ".\\sub\\"),
     "empty rows and columns": CLEAN.replace("\n", ",,\n,,,\n\n"),
     "more columns": lines([("", "file", "Label", "note"), *[("7", *row, '"x,\n""y"""') for row in ROWS]]),
@@ -71,11 +72,13 @@ def test_a_label_csv_in_any_form(images, form):
         (CLEAN.replace("d.png,ant", 'd.png,"ant'), ":5: a quote opens"),
         (lines([(*row, "x") for row in ROWS]), "label_column"),
         ("x,y\n1,2\n", "{column: NAME}"),
+        (CLEAN.replace("d.png,ant", "d.png,Ant."), '"Ant." and "ant" differ only'),
+        (CLEAN.replace("bée", "be\u0301e", 1), "differ only"),
         ("\n\n", "is empty"),
         (b"PK\3\4workbook", "save the sheet as CSV"),
         ("," * 70000 + "x", "past the limit of 65536 columns"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_label_csv_names_the_cause(images, content, words):
     assert words in refusal(images, {"train": write(images / "labels.csv", content)}, DATA)
@@ -126,9 +129,10 @@ def test_a_table_in_any_form(tmp_path, form):
         (TEXT.replace("1.75", "n/a"), ':3: the target is "n/a"'),
         ("y,a\ncat,1\ndog,2\nTotal,3\n", ":4: this is a row of totals"),
         (lines(TABLE[1:]), "needs a header"),
+        ("a,y\n1,$5\n2,$7.50\n", "a number with a unit"),
         (TEXT.replace("b", "y"), "two columns"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_table_names_the_cause(tmp_path, content, words):
     assert words in refusal(

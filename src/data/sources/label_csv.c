@@ -68,13 +68,19 @@ static int64_t locate(reading *self, const char *cell, bool may_list, char name[
         *slash = '/';
     if (is_file(self->root, name))
         return 0;
-    if (!may_list || iso_folder_has_image_name(name))
+    if (!may_list)
         return ISO_NAME_MISSING;
     if (!self->listed)
         list_root(self);
-    int64_t found = iso_name_index_find(&self->index, name, strlen(name));
-    if (found >= 0)
-        self->listing->methods->name(self->listing, found, false, name, ISO_SAMPLE_NAME_BYTES);
+    bool has_ending = iso_folder_has_image_name(name);
+    int64_t found = iso_name_index_find(&self->index, name, has_ending);
+    if (found < 0)
+        return has_ending ? ISO_NAME_MISSING : found;
+    char stored[ISO_SAMPLE_NAME_BYTES];
+    self->listing->methods->name(self->listing, found, false, stored, sizeof stored);
+    if (has_ending && !iso_word_equal(stored + iso_name_stem(stored), name + iso_name_stem(name)))
+        return ISO_NAME_MISSING;
+    memcpy(name, stored, strlen(stored) + 1);
     return found;
 }
 

@@ -42,7 +42,7 @@ static iso_status join(paired_source *self, const char *folder, iso_error *error
     for (int64_t i = 0; i < self->base.count && status == ISO_OK; i++) {
         char name[ISO_SAMPLE_NAME_BYTES];
         name_sample(&self->base, i, false, name, sizeof name);
-        self->partners[i] = iso_name_index_find(&index, name, iso_name_stem(name));
+        self->partners[i] = iso_name_index_find(&index, name, true);
         if (self->partners[i] >= 0)
             continue;
         status = iso_fail(error, ISO_ERROR_DATA,

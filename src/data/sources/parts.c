@@ -1,6 +1,7 @@
 #include "data/sources/parts.h"
 
 #include "core/memory.h"
+#include "data/spelling.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -88,6 +89,35 @@ static int compare_classes(const void *a, const void *b) {
     return memcmp(first->text, second->text, first->length);
 }
 
+static int compare_texts(const void *a, const void *b) {
+    const class_entry *first = a, *second = b;
+    int order = strcmp(first->text, second->text);
+    return order ? order : (first->sample > second->sample) - (first->sample < second->sample);
+}
+
+/* "Cat" beside "cat" is a slip. "A" beside "a" is an alphabet. */
+static iso_status refuse_lookalikes(const iso_dataset *dataset, iso_error *error) {
+    class_entry *folded = iso_allocate(dataset->classes, sizeof *folded);
+    iso_status status = folded ? ISO_OK : iso_fail_memory(error);
+    for (int i = 0; i < dataset->classes && status == ISO_OK; i++) {
+        folded[i] = (class_entry){.text = iso_spelling_fold(dataset->class_names[i]), .sample = i};
+        status = folded[i].text ? ISO_OK : iso_fail_memory(error);
+    }
+    if (status == ISO_OK)
+        qsort(folded, dataset->classes, sizeof *folded, compare_texts);
+    for (int i = 1; i < dataset->classes && status == ISO_OK; i++)
+        if (strlen(folded[i].text) > 1 && strcmp(folded[i - 1].text, folded[i].text) == 0)
+            status =
+                iso_fail(error, ISO_ERROR_DATA,
+                         "the labels \"%s\" and \"%s\" differ only in how they are typed; spell them alike, "
+                         "or rename one",
+                         dataset->class_names[folded[i - 1].sample], dataset->class_names[folded[i].sample]);
+    for (int i = 0; folded && i < dataset->classes; i++)
+        free((char *)folded[i].text);
+    free(folded);
+    return status;
+}
+
 iso_status iso_classes_gather(iso_dataset *dataset, const char *const *texts, int32_t *labels,
                               iso_error *error) {
     class_entry *entries = iso_allocate(dataset->count, sizeof *entries);
@@ -106,7 +136,7 @@ iso_status iso_classes_gather(iso_dataset *dataset, const char *const *texts, in
         labels[entries[i].sample] = dataset->classes - 1;
     }
     free(entries);
-    return status;
+    return status == ISO_OK ? refuse_lookalikes(dataset, error) : status;
 }
 
 typedef struct iso_name_entry {
@@ -137,9 +167,10 @@ iso_status iso_name_index_build(const iso_dataset *dataset, iso_name_index *inde
     for (int64_t i = 0; i < dataset->count; i++) {
         char name[ISO_SAMPLE_NAME_BYTES];
         dataset->methods->name(dataset, i, false, name, sizeof name);
-        index->entries[index->count++] = (name_entry){strdup(name), iso_name_stem(name), i};
-        if (!index->entries[i].name)
+        char *spelled = iso_spelling_decompose(name);
+        if (!spelled)
             return iso_fail_memory(error);
+        index->entries[index->count++] = (name_entry){spelled, iso_name_stem(spelled), i};
     }
     qsort(index->entries, index->count, sizeof(name_entry), compare_entries);
     return ISO_OK;
@@ -152,7 +183,7 @@ void iso_name_index_clear(iso_name_index *index) {
     *index = (iso_name_index){0};
 }
 
-int64_t iso_name_index_find(const iso_name_index *index, const char *name, size_t stem) {
+static int64_t find_spelled(const iso_name_index *index, const char *name, size_t stem) {
     int64_t low = 0, high = index->count, found = ISO_NAME_MISSING;
     while (low < high) {
         int64_t middle = (low + high) / 2;
@@ -166,5 +197,14 @@ int64_t iso_name_index_find(const iso_name_index *index, const char *name, size_
             return index->entries[low].sample;
         found = found == ISO_NAME_MISSING ? index->entries[low].sample : ISO_NAME_AMBIGUOUS;
     }
+    return found;
+}
+
+int64_t iso_name_index_find(const iso_name_index *index, const char *name, bool has_ending) {
+    char *spelled = iso_spelling_decompose(name);
+    int64_t found = spelled
+                        ? find_spelled(index, spelled, has_ending ? iso_name_stem(spelled) : strlen(spelled))
+                        : ISO_NAME_MISSING;
+    free(spelled);
     return found;
 }

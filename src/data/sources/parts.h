@@ -26,7 +26,8 @@ iso_status iso_source_hand_over(iso_dataset *made, iso_status status, iso_datase
 iso_status iso_classes_count_to(iso_dataset *dataset, int64_t largest, iso_error *error);
 
 /* Adds a class for each distinct one of the dataset's `count` texts, and writes each text's label. Whole
- * numbers come first, by value, and 1.0 is 1; other names follow bytewise. */
+ * numbers come first, by value, and 1.0 is 1; other names follow bytewise. Two that look alike are an error.
+ */
 iso_status iso_classes_gather(iso_dataset *dataset, const char *const *texts, int32_t *labels,
                               iso_error *error);
 
@@ -44,8 +45,9 @@ enum {
     ISO_NAME_AMBIGUOUS = -2,
 };
 
-/* The sample called `name`, else the only one whose name less its ending is name's first `stem` bytes. */
-int64_t iso_name_index_find(const iso_name_index *index, const char *name, size_t stem);
+/* The sample called `name`, else the only one whose name less its ending is `name`, less its own if
+ * `has_ending`. Accents may be spelled either way. */
+int64_t iso_name_index_find(const iso_name_index *index, const char *name, bool has_ending);
 
 /* The length of a name less its ending. */
 size_t iso_name_stem(const char *name);

@@ -149,15 +149,25 @@ static iso_status place_features(const reading *self, table_source *table) {
     return iso_schema_settle(self->schema, self->csv.path, table->features, self->error);
 }
 
+/* "$5" and "12 kg" */
+static bool has_unit(const char *cell) {
+    size_t before = strcspn(cell, "0123456789");
+    for (size_t i = 0; i < before; i++)
+        if (iso_ascii_lower(cell[i]) >= 'a' && iso_ascii_lower(cell[i]) <= 'z')
+            return false;
+    return cell[before] != '\0';
+}
+
 /* Text is classes, and so are a few whole numbers. Text among numbers is more likely a gap in them. */
 static iso_status decide_target(const reading *self) {
     double seen[FEW_VALUES + 1];
     int distinct = 0;
-    int64_t numbers = 0, text_row = -1;
+    int64_t numbers = 0, units = 0, text_row = -1;
     for (int64_t row = self->csv.count - 1; row > self->header; row--) {
         double value = 0;
         if (!is_number(iso_csv_cell(&self->csv, row, self->target), &value)) {
             text_row = row;
+            units += has_unit(iso_csv_cell(&self->csv, row, self->target));
             continue;
         }
         numbers++;
@@ -170,6 +180,11 @@ static iso_status decide_target(const reading *self) {
             seen[distinct++] = value;
     }
     self->schema->undecided = false;
+    if (units == self->csv.count - self->header - 1)
+        return iso_csv_fail(&self->csv, text_row, self->error,
+                            "the target \"%s\" looks like a number with a unit; remove the units, or add "
+                            "`as: classes` to data.target",
+                            iso_csv_cell(&self->csv, text_row, self->target));
     if (numbers > 0 && text_row >= 0)
         return iso_csv_fail(&self->csv, text_row, self->error,
                             "the target is \"%s\" here, and a number elsewhere; mend the row, or add `as: "
