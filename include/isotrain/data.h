@@ -49,7 +49,7 @@ typedef struct {
     int channels;    /* that image files are converted to: 3, 1 */
 } iso_path_options;
 
-/* Opens what a recipe's data.train may name with a path. Pixels are in [0, 1]. `options` may be NULL. */
+/* Opens images or an array, as a recipe's data.train would. Pixels are in [0, 1]. `options` may be NULL. */
 ISO_API iso_status iso_dataset_open(const char *path, const iso_path_options *options, iso_dataset **dataset,
                                     iso_error *error);
 

@@ -6,8 +6,6 @@
 #include "core/error.h"
 #include "data/image.h"
 
-typedef struct iso_dataset iso_dataset;
-
 /* A sample as stored. Decoding is left to the pipeline, which knows what part of it is needed. */
 typedef struct {
     const uint8_t *encoded; /* an image file's bytes, or NULL when `image` holds the sample */

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from data_support import dump, noise, save
-from support import BUILD, ROOT, finish, start
+from support import BUILD, ROOT, finish, start, write_recipe
 
 HEADERS = sorted((ROOT / "include" / "isotrain").glob("*.h"))
 STRICT = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
@@ -26,7 +26,8 @@ def test_only_the_public_names_are_exported():
         name for path in HEADERS for name in re.findall(r"ISO_API [^(;\n]*?(iso_\w+)\(", path.read_text())
     }
     lines = run("nm", "-D", "--defined-only", BUILD / "libisotrain.so").splitlines()
-    assert {line.split()[-1] for line in lines} == declared and "iso_loader_next" in declared
+    exported = {line.split()[-1] for line in lines if not (SANITIZED and "__lsan_" in line)}
+    assert exported == declared and "iso_loader_next" in declared
 
 
 @pytest.mark.parametrize(("compiler", "language", "standard"), [("cc", "c", "c99"), ("c++", "c++", "c++11")])
@@ -142,3 +143,14 @@ def test_a_recipe_gives_the_trainers_bits_with_skipped_files(library, photos, tm
     inputs, targets = load(library, train, "input", "labels" if target == "label" else "target")
     assert inputs.tobytes() == want.inputs.tobytes()
     assert np.array_equal(targets, want.labels if target == "label" else want.targets)
+
+
+def test_a_table_gives_rows_and_labels(library, tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("x,y,label\n" + "".join(f"{i},{i / 2},{'ab'[i % 2]}\n" for i in range(10)))
+    recipe = write_recipe(tmp_path / "table.yaml", data={"train": path, "target": {"column": "label"}})
+    table = call(library.iso_dataset_open_recipe, os.fsencode(recipe), None, after=(None, None))
+    inputs, labels, indexes = load(library, table, "input", "labels", "indexes")
+    assert np.array_equal(inputs[:, 0, 0], indexes[:, None] * [1, 0.5]) and np.array_equal(
+        labels, indexes % 2
+    )

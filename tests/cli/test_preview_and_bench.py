@@ -69,3 +69,8 @@ def test_only_data_needs_no_model(recipe):
     assert bench(recipe, "--only", "data", settings=["model=no_such_model"])["samples"] > 0
     assert "'disk'" in failure("bench", recipe, "--only", "disk", status=2)
     assert "'0'" in failure("bench", recipe, "--seconds", 0, status=2)
+
+
+def test_both_take_a_bare_folder(pets, tmp_path):
+    assert preview(pets, tmp_path / "a.npy", "--count", 3).shape[:2] == (3, 3)
+    assert bench(pets, "--only", "data")["samples"] > 0

@@ -322,7 +322,7 @@ static void any_ranks_and_threads_give_the_same_bits(void **state) {
         iso_loader_options options = {
             .size = sizeof options, .ranks = 1, .epochs = 2, .training = true, .shuffle = true, .seed = 7};
         options.batch = 1 + draw(&random, 12);
-        int64_t alone[MOST], shared[MOST];
+        int64_t alone[MOST] = {0}, shared[MOST] = {0};
         assert_int_equal(load_all(pairs, options, alone), 2 * count);
         for (int i = 0; i < 2 * count; i++)
             assert_int_equal(uses[alone[i]]++, i / count);

@@ -175,7 +175,7 @@ iso_status iso_dataset_open_recipe(const char *path, const iso_recipe_data_optio
     iso_status status = iso_public_options(options, &given, sizeof given, "iso_recipe_data_options", error);
     if (status != ISO_OK)
         return status;
-    shared_data *shared = calloc(1, sizeof *shared);
+    shared_data *shared = iso_allocate(1, sizeof *shared);
     if (!shared)
         return iso_fail_memory(error);
     shared->references = 1;
