@@ -211,7 +211,7 @@ static iso_status add_targets(const source_keys *keys, const iso_schema *schema,
                             : iso_fail(error, ISO_ERROR_USAGE,
                                        "the model's targets are images; name both folders: '{path: INPUTS, "
                                        "labels: TARGETS}'");
-    if (status == ISO_OK)
+    if (status == ISO_OK && folder)
         status = iso_source_pair(inputs, folder->text, dataset, error);
     iso_node_destroy(folder);
     iso_dataset_release(inputs);
@@ -223,7 +223,9 @@ static iso_status open_one(iso_node *node, const char *folder, iso_split split, 
     source_keys keys;
     const iso_source *source = NULL;
     iso_status status = read_keys(node, split, &keys, error);
-    iso_node *paths[] = {keys.path, keys.labels, keys.root};
+    if (status == ISO_OK)
+        status = iso_source_make_absolute(keys.path, folder, error);
+    iso_node *paths[] = {keys.labels, keys.root};
     for (size_t i = 0; i < ISO_COUNT(paths) && status == ISO_OK; i++)
         status = paths[i] ? iso_source_make_absolute(paths[i], folder, error) : ISO_OK;
     if (status == ISO_OK)

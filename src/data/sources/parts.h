@@ -55,6 +55,5 @@ size_t iso_name_stem(const char *name);
 /* From folder.c: the `count` files named, below `root` unless their names are absolute. It has no classes. */
 iso_status iso_folder_of_files(const char *root, char *const *names, int64_t count, iso_dataset **dataset,
                                iso_error *error);
-bool iso_folder_has_image_name(const char *name);
 
 #endif
