@@ -4,6 +4,7 @@ add_custom_target(fuzz-targets)
 if(ISOTRAIN_FUZZ)
   # The rest of the trainer would bring in the back end and MPI.
   target_sources(isotrain_internal PRIVATE ${CMAKE_SOURCE_DIR}/src/train/recipe.c
+                                           ${CMAKE_SOURCE_DIR}/src/train/folder_recipe.c
                                            ${CMAKE_SOURCE_DIR}/src/train/setting.c)
 else()
   add_dependencies(unit-tests fuzz-targets)
