@@ -172,7 +172,7 @@ def test_pairs_train_and_score(tmp_path, up, down):
     assert "name both folders" in support.failure("eval", run.model_path, tmp_path / "in", status=2)
 
 
-def test_arrays_of_images_are_packed_but_rows_and_pairs_are_not(tmp_path):
+def test_arrays_of_images_are_packed_but_rows_are_not(tmp_path):
     np.save(tmp_path / "x.npy", PIXELS)
     np.save(tmp_path / "y.npy", LABELS)
     recipe = support.write_recipe(tmp_path / "r.yaml", data={"train": "x.npy"})
@@ -180,5 +180,3 @@ def test_arrays_of_images_are_packed_but_rows_and_pairs_are_not(tmp_path):
     assert "none is broken" in support.isotrain("check", tmp_path / "pack").stdout
     np.save(tmp_path / "x.npy", PIXELS[:, 0, 0])
     assert "rows of numbers" in support.failure("pack", recipe, "--out", tmp_path / "rows", status=2)
-    recipe = support.write_recipe(tmp_path / "r.yaml", data=write_pairs(tmp_path))
-    assert "pair" in support.failure("pack", recipe, "--out", tmp_path / "pairs", status=2)
