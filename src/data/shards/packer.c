@@ -214,9 +214,8 @@ static int64_t count_entries(const char *folder, const char *spared) {
 
 /* What a killed job was writing. */
 static void remove_temporary_files(const char *folder) {
-    static const char *const patterns[] = {".[0-9]*.tar.*.tmp", ".[0-9]*.idx.*.tmp",
-                                           "." ISO_MANIFEST_NAME ".*.tmp", ".recipe.yaml.*.tmp",
-                                           ".splits.csv.*.tmp"};
+    static const char *const patterns[] = {".[0-9]*.tar.*.tmp", ".[0-9]*.idx.*.tmp", ".pack.json.*.tmp",
+                                           ".recipe.yaml.*.tmp", ".splits.csv.*.tmp"};
     DIR *listing = opendir(folder);
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
         for (size_t i = 0; i < ISO_COUNT(patterns); i++)
