@@ -287,6 +287,12 @@ def link_shards(source, folder, shards, stride):
     (folder / "pack.json").write_text(json.dumps(described))
 
 
+def limit_files_and_memory():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    if "sanitize" not in support.BUILD.name:  # the sanitizer reserves terabytes
+        resource.setrlimit(resource.RLIMIT_DATA, (200_000_000, 200_000_000))
+
+
 def test_five_billion_records(tmp_path):
     size, shards, stride = 125_000, 40_000, 3_090_169_943
     labels = np.random.default_rng(1).integers(0, 256, size, dtype=np.uint8)
@@ -318,14 +324,7 @@ def test_five_billion_records(tmp_path):
         assert sum(split.report["validation"]["counts"]) == samples // 4
 
         recipe = support.write_recipe(tmp_path / "huge.yaml", data=data, train={"max_steps": 1})
-        process = support.start(
-            support.ISOTRAIN, "train", recipe, "--out", tmp_path / "run", "--threads", 1,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100)),
-        )  # fmt: skip
-        _, code, usage = os.wait4(process.pid, 0)
-        assert code == 0, process.communicate()
-        process.communicate()
-        assert usage.ru_maxrss < 200_000 or "sanitize" in support.BUILD.name
+        train(recipe, tmp_path / "run", preexec_fn=limit_files_and_memory)
         assert "(5000000000 packed samples),train" in (tmp_path / "run/splits.csv").read_text()
     finally:
         shutil.rmtree(tmp_path / "one")  # a quarter of a gigabyte
