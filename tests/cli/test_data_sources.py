@@ -175,3 +175,10 @@ def test_a_bad_idx_file_is_refused(tmp_path, name, images, cut, labels, words):
     write_idx(tmp_path / name, images, cut)
     write_idx(tmp_path / "y", labels)
     assert words in refusal(tmp_path, {"train": {"path": name, "labels": "y"}}, DATA)
+
+
+def test_a_stray_size_is_refused_before_the_first_step(tmp_path):
+    save(tmp_path / "set/a/1.png", noise(4, 6))
+    save(tmp_path / "set/b/2.png", noise(5, 7))
+    message = refusal(tmp_path, {"train": "set"}, USAGE, epochs=0)
+    assert all(words in message for words in ("b/2.png", "5x7", "4x6", "resize: [4, 6]"))
