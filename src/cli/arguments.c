@@ -37,6 +37,32 @@ static const flag flags[] = {
      "shrink larger images to this short side"},
     {"--shard-samples", "N", ISO_FLAGS_PACK, FLAG_COUNT, AT(shard_samples), 1, 10000000,
      "samples a shard (default: 128 MiB of inputs)"},
+    {"--out", "RUN", ISO_FLAGS_SLURM, FLAG_TEXT, AT(out), 0, 0,
+     "the run folder, or the folder of a sweep's runs"},
+    {"--nodes", "N", ISO_FLAGS_SLURM, FLAG_COUNT, AT(slurm.nodes), 1, 1 << 16, "how many nodes"},
+    {"--gpus-per-node", "G", ISO_FLAGS_SLURM, FLAG_COUNT, AT(slurm.gpus_per_node), 1, 1024,
+     "ask for GPUs, and start a task for each"},
+    {"--threads", "T", ISO_FLAGS_SLURM, FLAG_COUNT, AT(threads), 1, 4096,
+     "CPUs and threads a task (default: whole nodes)"},
+    {"--time", "T", ISO_FLAGS_SLURM, FLAG_TEXT, AT(slurm.time), 0, 0,
+     "the limit of each start: minutes, H:M:S or D-H:M:S"},
+    {"--partition", "NAME", ISO_FLAGS_SLURM, FLAG_TEXT, AT(slurm.partition), 0, 0, "SLURM's partition"},
+    {"--account", "NAME", ISO_FLAGS_SLURM, FLAG_TEXT, AT(slurm.account), 0, 0, "the account to charge"},
+    {"--sbatch", "OPTION", ISO_FLAGS_SLURM, FLAG_LIST, AT(slurm.options), 0, 0,
+     "another long option of sbatch, such as mem=64G; repeatable"},
+    {"--mpi", "TYPE", ISO_FLAGS_SLURM, FLAG_TEXT, AT(slurm.mpi), 0, 0,
+     "srun's --mpi (default: pmix for Open MPI, else pmi2)"},
+    {"--setup", "LINE", ISO_FLAGS_SLURM, FLAG_LIST, AT(slurm.setup), 0, 0,
+     "a line of bash to run at each start; repeatable"},
+    {"--staged-data", "", ISO_FLAGS_SLURM, FLAG_SWITCH, AT(slurm.staged_data), 0, 0,
+     "only the nodes have the data: check the recipe without it"},
+    {"--sweep", "KEY=A,B", ISO_FLAGS_SLURM, FLAG_LIST, AT(slurm.sweep), 0, 0,
+     "a job array with a run for each combination; repeatable"},
+    {"--fresh", "", ISO_FLAGS_SLURM, FLAG_SWITCH, AT(fresh), 0, 0,
+     "move an earlier run aside when the job first starts"},
+    {"--script", "FILE", ISO_FLAGS_SLURM, FLAG_TEXT, AT(slurm.script), 0, 0,
+     "where to write the script (default: RUN/job.sbatch)"},
+    {"--submit", "", ISO_FLAGS_SLURM, FLAG_SWITCH, AT(slurm.submit), 0, 0, "hand the script to sbatch"},
     {"--set", "KEY=VALUE", ISO_FLAGS_RECIPE, FLAG_LIST, AT(settings), 0, 0,
      "change a recipe key; null removes it; repeatable"},
     {"--out", "FILE", ISO_FLAGS_PREVIEW, FLAG_TEXT, AT(out), 0, 0, "a .png or .npy file"},
@@ -98,6 +124,10 @@ static iso_status store(const flag *row, const char *value, iso_arguments *argum
         *(const char **)field = value;
     } else if (row->type == FLAG_LIST) {
         iso_word_list *list = field;
+        if (!list->items)
+            list->items = calloc((size_t)arguments->argc, sizeof(const char *));
+        if (!list->items)
+            return iso_fail_memory(error);
         list->items[list->count++] = value;
     } else {
         char *end = NULL;
@@ -125,8 +155,7 @@ iso_status iso_arguments_parse(const iso_command *command, int argc, char **argv
                                iso_error *error) {
     *arguments = (iso_arguments){.argc = argc, .argv = argv, .loader_threads = -1};
     arguments->operands.items = calloc((size_t)argc, sizeof(const char *));
-    arguments->settings.items = calloc((size_t)argc, sizeof(const char *));
-    if (!arguments->operands.items || !arguments->settings.items)
+    if (!arguments->operands.items)
         return iso_fail_memory(error);
 
     bool flags_ended = false;
@@ -155,7 +184,9 @@ iso_status iso_arguments_parse(const iso_command *command, int argc, char **argv
 
 void iso_arguments_release(iso_arguments *arguments) {
     free(arguments->operands.items);
-    free(arguments->settings.items);
+    for (const flag *row = flags; row < flags + ISO_COUNT(flags); row++)
+        if (row->type == FLAG_LIST)
+            free(((iso_word_list *)((char *)arguments + row->offset))->items);
 }
 
 void iso_command_print_help(const iso_command *command) {

@@ -15,12 +15,20 @@ enum {
     ISO_FLAGS_PACK = 1 << 5,
     ISO_FLAGS_PREVIEW = 1 << 6,
     ISO_FLAGS_BENCH = 1 << 7,
+    ISO_FLAGS_SLURM = 1 << 8,
 };
 
 typedef struct {
     int count;
     const char **items;
 } iso_word_list;
+
+typedef struct {
+    int nodes, gpus_per_node;
+    const char *time, *partition, *account, *mpi, *script;
+    iso_word_list setup, sweep, options;
+    bool staged_data, submit;
+} iso_slurm_flags;
 
 /* Strings are borrowed from argv. What was not given is 0 or NULL, unless noted. */
 typedef struct {
@@ -30,6 +38,7 @@ typedef struct {
     const char *split, *only, *seconds;
     int count;
     const char *format;
+    iso_slurm_flags slurm;
     int quality, short_side, shard_samples;
     int processes, threads;
     int loader_threads; /* -1 when not given */
@@ -47,7 +56,7 @@ typedef struct {
 
 extern const iso_command iso_command_train, iso_command_check, iso_command_eval;
 
-extern const iso_command iso_command_preview, iso_command_bench, iso_command_pack;
+extern const iso_command iso_command_preview, iso_command_bench, iso_command_pack, iso_command_slurm;
 
 /* argv[1] is the command's name. Release `arguments` after a failure too. */
 iso_status iso_arguments_parse(const iso_command *command, int argc, char **argv, iso_arguments *arguments,

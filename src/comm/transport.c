@@ -100,6 +100,12 @@ static iso_status load_module(iso_error *error) {
     return ISO_OK;
 }
 
+iso_status iso_transport_is_open_mpi(bool *open_mpi, iso_error *error) {
+    iso_status status = load_module(error);
+    *open_mpi = status == ISO_OK && dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world");
+    return status;
+}
+
 static void *keep(void *unused) {
     /* MPICH takes USR1 for itself, and it then no longer ends a process that has no handler. */
     struct sigaction usr1;

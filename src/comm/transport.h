@@ -56,6 +56,9 @@ ISO_API extern const iso_transport iso_transport_module;
 iso_status iso_transport_open(double timeout_seconds, const iso_transport **transport, int *rank, int *size,
                               iso_error *error);
 
+/* Loads the MPI module without starting MPI, to see which MPI it links to. */
+iso_status iso_transport_is_open_mpi(bool *open_mpi, iso_error *error);
+
 /* Call it only when every peer does. */
 void iso_transport_close(void);
 

@@ -314,3 +314,18 @@ iso_status iso_check(const iso_workers *workers, iso_recipe *recipe, iso_node **
     iso_trainer_release(&self.trainer);
     return status;
 }
+
+iso_status iso_check_recipe(iso_recipe *recipe, iso_error *error) {
+    iso_group *group = NULL;
+    iso_workers workers = {0};
+    iso_trainer trainer = {.workers = &workers, .recipe = recipe, .checking = true};
+    iso_status status = iso_group_alone(&group, error);
+    if (!status)
+        status = iso_workers_start(group, 1, 0, &workers, error);
+    if (!status)
+        status = iso_trainer_build(&trainer, error);
+    iso_trainer_release(&trainer);
+    iso_workers_release(&workers);
+    iso_group_destroy(group);
+    return status;
+}

@@ -10,4 +10,8 @@
  * failure. */
 iso_status iso_check(const iso_workers *workers, iso_recipe *recipe, iso_node **report, iso_error *error);
 
+/* Not collective, and quick: lists the data and fits the model to it, as training does before its first
+ * step, but does not read every sample. */
+iso_status iso_check_recipe(iso_recipe *recipe, iso_error *error);
+
 #endif
