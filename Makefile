@@ -2,6 +2,7 @@
 # make deps                installs what the build and `make test` lack (docs/building.md)
 # make demo                trains on Fashion-MNIST with two processes
 # make test                also test-peers (against PyTorch), test-sanitize and lint
+# make test-cluster        jobs on pretend hosts; needs root
 # make fuzz                libFuzzer on each parser (docs/fuzzing.md)
 # make bench DATA=folder   isotrain and PyTorch side by side
 BUILD ?= build
@@ -29,7 +30,7 @@ downloaded = $(wildcard .deps/fashion-mnist)
 demo_data = $(if $(downloaded),--set data.train=$(downloaded)/train-images-idx3-ubyte.gz \
 	--set data.validation=$(downloaded)/t10k-images-idx3-ubyte.gz)
 
-.PHONY: all deps demo test test-peers test-sanitize fuzz lint bench clean
+.PHONY: all deps demo test test-peers test-cluster test-sanitize fuzz lint bench clean
 .NOTPARALLEL:
 
 all:
@@ -54,6 +55,9 @@ test: deps
 test-peers: deps-test-peers
 	@$(call compile,$(BUILD),,all unit-tests)
 	$(call pytest,$(BUILD),tests/peers)
+
+test-cluster: deps-test-cluster all
+	$(call pytest,$(BUILD),tests/cluster)
 
 test-sanitize: deps
 	@$(call compile,$(BUILD)-sanitize,-DISOTRAIN_SANITIZE=ON,all unit-tests)

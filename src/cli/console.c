@@ -47,6 +47,7 @@ static void print_data(const iso_data_info *data) {
 
 static void started(void *context, const iso_run_outline *outline) {
     iso_console *console = context;
+    iso_launch_note(ISO_NOTE_BEGAN, "");
     const char *terminal = getenv("TERM");
     console->progress = (iso_progress){.steps = outline->steps, .epochs = outline->epochs};
     console->terminal = iso_terminal_columns() > 0 && !(terminal && strcmp(terminal, "dumb") == 0);

@@ -1,8 +1,10 @@
 #include "cli/job.h"
 
 #include "cli/launch.h"
+#include "cli/supervise.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,6 +23,12 @@ static int conclude(iso_status status, bool speaks, const iso_error *error) {
     return status == ISO_ERROR_USAGE ? EXIT_USAGE : status == ISO_STOPPED ? EXIT_STOPPED : EXIT_FAILED;
 }
 
+/* The supervisor puts the reason into its own line, and launches again. */
+static int report_lost_peers(const iso_error *error) {
+    iso_launch_note(ISO_NOTE_GAVE_UP, error->message);
+    return EXIT_FAILED;
+}
+
 static iso_status check_device(const char *device, iso_error *error) {
     if (!device || strcmp(device, "auto") == 0 || strcmp(device, "cpu") == 0)
         return ISO_OK;
@@ -32,7 +40,8 @@ static iso_status check_device(const char *device, iso_error *error) {
 
 static iso_status take_part(const iso_job *job, const iso_arguments *arguments, iso_group *group,
                             iso_error *error) {
-    if (arguments->processes > 0 && arguments->processes != iso_group_size(group))
+    /* A supervisor starts fewer processes when hosts are lost. */
+    if (!iso_launch_supervised() && arguments->processes > 0 && arguments->processes != iso_group_size(group))
         return iso_fail(error, ISO_ERROR_USAGE,
                         "-n is %d, but the launcher started %d processes; leave -n out", arguments->processes,
                         iso_group_size(group));
@@ -49,27 +58,45 @@ static iso_status take_part(const iso_job *job, const iso_arguments *arguments, 
 static int join(const iso_job *job, const iso_arguments *arguments, iso_error *error) {
     iso_group *group = NULL;
     iso_error joining = {0};
+    bool supervised = iso_launch_supervised();
+    double timeout = job ? job->timeout_seconds : ISO_GROUP_TIMEOUT_SECONDS;
     iso_status status =
-        iso_group_join(job ? job->timeout_seconds : ISO_GROUP_TIMEOUT_SECONDS, &group, &joining);
+        iso_group_join(supervised ? fmax(timeout, ISO_START_SECONDS) : timeout, &group, &joining);
     if (status)
-        return conclude(status, iso_group_speaks(NULL), &joining);
+        return supervised && status == ISO_ERROR_COMM ? report_lost_peers(&joining)
+                                                      : conclude(status, iso_group_speaks(NULL), &joining);
+    iso_group_set_timeout(group, timeout);
     status = iso_group_agree(group, error->status, error);
     if (!status && job)
         status = take_part(job, arguments, group, error);
-    int exit_status = conclude(status, iso_group_speaks(group), error);
+    bool lost = supervised && status == ISO_ERROR_COMM && iso_group_is_broken(group);
+    int exit_status = lost ? report_lost_peers(error) : conclude(status, iso_group_speaks(group), error);
     iso_group_destroy(group);
     return exit_status;
 }
 
-int iso_job_run(const iso_job *job, const iso_arguments *arguments, iso_error *error) {
+/* `restarts` is NULL for work that cannot resume. */
+static int run(const iso_job *job, const int *restarts, const iso_arguments *arguments, iso_error *error) {
     iso_status status = error->status ? error->status : check_device(arguments->device, error);
     iso_launch_options launch = {.processes = arguments->processes, .hosts = arguments->hosts};
     if (!iso_launch_needed(&launch))
         return join(job, arguments, error);
     int exit_status = 0;
-    if (!status)
+    if (!status && restarts)
+        status = iso_supervise(&(iso_supervision){launch, job->timeout_seconds, *restarts}, arguments->argv,
+                               &exit_status, error);
+    else if (!status)
         status = iso_launch(&launch, arguments->argv, &exit_status, error);
     return status ? conclude(status, true, error) : exit_status;
+}
+
+int iso_job_run(const iso_job *job, const iso_arguments *arguments, iso_error *error) {
+    return run(job, NULL, arguments, error);
+}
+
+int iso_job_run_resumable(const iso_job *job, int restarts, const iso_arguments *arguments,
+                          iso_error *error) {
+    return run(job, &restarts, arguments, error);
 }
 
 int iso_job_refuse(iso_error *error) {

@@ -16,6 +16,9 @@ typedef struct {
  * in `error` means that this process could not prepare, and ends the whole job. Returns the exit status. */
 int iso_job_run(const iso_job *job, const iso_arguments *arguments, iso_error *error);
 
+/* The same for work that can resume: processes that it launches are supervised, and launched again. */
+int iso_job_run_resumable(const iso_job *job, int restarts, const iso_arguments *arguments, iso_error *error);
+
 /* Ends a job that cannot start, with one message however many processes have met the error. */
 int iso_job_refuse(iso_error *error);
 

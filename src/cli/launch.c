@@ -2,11 +2,13 @@
 #include "cli/launch.h"
 
 #include "cli/launch_command.h"
+#include "cli/launch_health.h"
 #include "cli/launch_relay.h"
 #include "comm/job.h"
 #include "core/clock.h"
 #include "core/memory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
@@ -23,8 +25,9 @@
 #define STOP_SECONDS 60.0     /* for the processes to act on a signal */
 #define REPEAT_SECONDS 0.5    /* a signal this soon after the first is a copy of it, as from timeout(1) */
 #define STRAGGLER_SECONDS 5.0 /* for the others to follow a process that has failed */
-#define KILL_SECONDS 5.0      /* for mpirun to act on TERM */
+#define KILL_SECONDS 3.0      /* for mpirun to act on TERM */
 #define DRAIN_SECONDS 1.0     /* for the output of an mpirun that has ended */
+#define STALL_SECONDS 0.5     /* the most that one turn of the launcher's loop counts against a process */
 
 enum {
     STREAMS = 2
@@ -33,8 +36,12 @@ enum {
 typedef struct {
     pid_t mpirun;
     int processes;
+    bool has_hosts;
     iso_relay relay;
     iso_relay_stream streams[STREAMS];
+    iso_health *health; /* NULL unless supervised */
+    int input;          /* mpirun's standard input, if supervised */
+    double checked_at, pulse_at;
     int signals; /* a signalfd */
     int first_signal;
     double first_signal_at, term_at, kill_at, leave_at;
@@ -49,12 +56,14 @@ bool iso_launch_needed(const iso_launch_options *options) {
 }
 
 /* mpirun gets a session of its own, since Ctrl-C would make it kill the processes in mid-step. */
-static _Noreturn void become_mpirun(const iso_launch_command *command, const int *outputs, pid_t parent) {
+static _Noreturn void become_mpirun(const iso_launch_command *command, int input, const int *outputs,
+                                    pid_t parent) {
     setsid();
     if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent)
         _exit(1);
-    int nothing = open("/dev/null", O_RDONLY);
-    if (dup2(nothing, STDIN_FILENO) < 0 || dup2(outputs[0], STDOUT_FILENO) < 0 ||
+    if (input < 0)
+        input = open("/dev/null", O_RDONLY);
+    if (dup2(input, STDIN_FILENO) < 0 || dup2(outputs[0], STDOUT_FILENO) < 0 ||
         dup2(outputs[1], STDERR_FILENO) < 0)
         _exit(1);
     signal(SIGUSR1, SIG_DFL);
@@ -66,6 +75,12 @@ static _Noreturn void become_mpirun(const iso_launch_command *command, const int
     _exit(1);
 }
 
+static void close_all(const int *descriptors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+}
+
 static iso_status start(launch *job, const iso_launch_command *command, iso_error *error) {
     int outputs[STREAMS] = {-1, -1};
     bool ready = job->signals >= 0;
@@ -75,16 +90,18 @@ static iso_status start(launch *job, const iso_launch_command *command, iso_erro
         job->streams[i].from = ends[0];
         outputs[i] = ends[1];
     }
+    int inputs[2] = {-1, -1};
+    if (ready && job->health)
+        ready = pipe2(inputs, O_CLOEXEC) == 0 && fcntl(inputs[1], F_SETFL, O_NONBLOCK) == 0;
+    job->input = inputs[1];
     pid_t parent = getpid();
     job->mpirun = ready ? fork() : -1;
     if (job->mpirun == 0)
-        become_mpirun(command, outputs, parent);
+        become_mpirun(command, inputs[0], outputs, parent);
     iso_status status = ISO_OK;
     if (job->mpirun < 0)
         status = iso_fail(error, ISO_ERROR_MEMORY, "cannot start mpirun: %s", strerror(errno));
-    for (int i = 0; i < STREAMS; i++)
-        if (outputs[i] >= 0)
-            close(outputs[i]);
+    close_all((const int[]){inputs[0], outputs[0], outputs[1]}, 3);
     return status;
 }
 
@@ -103,6 +120,31 @@ static void request_stop(launch *job, int number, double now) {
     }
 }
 
+/* Ends mpirun and what it started here. Remote shells leave its process group, but not its session. */
+static void kill_session(pid_t leader) {
+    kill(-leader, SIGKILL);
+    DIR *processes = opendir("/proc");
+    if (!processes)
+        return;
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 0 && getsid(pid) == leader)
+            kill(pid, SIGKILL);
+    }
+    closedir(processes);
+}
+
+/* While this process is suspended, or blocked by the reader of its output, it hears nobody. */
+static void check_health(launch *job, double now) {
+    if (now >= job->pulse_at && write(job->input, "\n", 1) == 1)
+        job->pulse_at = now + iso_pulse_seconds(job->health->timeout_seconds) / 2;
+    if (job->relay.exit_status == 0)
+        iso_health_check(job->health, fmin(now - job->checked_at, STALL_SECONDS));
+    job->checked_at = now;
+    if (job->health->lost)
+        job->term_at = fmin(job->term_at, now);
+}
+
 static void act(launch *job, double now) {
     if (!job->ended && waitpid(job->mpirun, &job->wait_status, WNOHANG) != 0) {
         job->ended = true;
@@ -110,22 +152,26 @@ static void act(launch *job, double now) {
     }
     if (job->ended)
         return;
+    if (job->health)
+        check_health(job, now);
     if (job->relay.exit_status != 0)
         job->term_at = fmin(job->term_at, now + STRAGGLER_SECONDS);
     if (now >= job->term_at && isinf(job->kill_at)) {
         kill(job->mpirun, SIGTERM);
+        kill(job->mpirun, SIGCONT);
         job->kill_at = now + KILL_SECONDS;
     }
     if (now >= job->kill_at)
-        kill(-job->mpirun, SIGKILL);
+        kill_session(job->mpirun);
 }
 
 static void watch(launch *job) {
+    double turn_seconds = job->health ? fmin(iso_pulse_seconds(job->health->timeout_seconds), 0.25) : 0.25;
     while (!job->ended || job->streams[0].from >= 0 || job->streams[1].from >= 0) {
         struct pollfd sources[] = {{.fd = job->streams[0].from, .events = POLLIN},
                                    {.fd = job->streams[1].from, .events = POLLIN},
                                    {.fd = job->signals, .events = POLLIN}};
-        int ready = poll(sources, ISO_COUNT(sources), 250);
+        int ready = poll(sources, ISO_COUNT(sources), (int)(turn_seconds * 1000));
         for (int i = 0; i < STREAMS; i++)
             if (sources[i].revents)
                 iso_relay_pump(&job->relay, &job->streams[i]);
@@ -138,6 +184,8 @@ static void watch(launch *job) {
         if (ready <= 0 && now >= job->leave_at)
             break;
     }
+    if (job->wait_status != 0 || !isinf(job->kill_at))
+        kill_session(job->mpirun);
 }
 
 /* Signals that the caller ignores, as nohup does with HUP, stay ignored. */
@@ -155,7 +203,17 @@ static sigset_t watched_signals(void) {
     return set;
 }
 
+/* Another launch may succeed, unless this one could not even start on this machine, or all its
+ * processes came to their end. */
+static void find_cause(launch *job) {
+    bool hopeless = (job->relay.started == 0 && !job->has_hosts) || job->relay.exited >= job->processes;
+    if (job->health->lost || !hopeless)
+        iso_health_lose(job->health, job->relay.noise);
+}
+
 static iso_status explain(launch *job, iso_error *error) {
+    if (job->health)
+        find_cause(job);
     char noise[780];
     iso_relay_noise(&job->relay, noise, sizeof noise);
     const char *what = job->relay.started == 0 ? "mpirun could not start the processes"
@@ -172,6 +230,10 @@ static iso_status conclude(launch *job, int *exit_status, iso_error *error) {
     *exit_status = job->relay.exit_status;
     bool all_reported = job->relay.exited >= job->processes;
     bool finished = all_reported && (job->wait_status == 0 || job->first_signal);
+    /* Rank 0 has printed the result, so losing the others now costs nothing. */
+    finished |= job->health && job->health->finished && (!all_reported || job->health->lost);
+    if (job->health && (finished || *exit_status != 0))
+        job->health->lost = false;
     if (*exit_status != 0 || (finished && !job->relay.output_errno))
         return ISO_OK;
     *exit_status = 1;
@@ -204,7 +266,11 @@ iso_status iso_launch(const iso_launch_options *options, char *const *argv, int 
     sigprocmask(SIG_BLOCK, &watched, &before);
     launch job = {
         .processes = command.processes,
-        .relay = {.show_noise = verbose && *verbose && strcmp(verbose, "0") != 0},
+        .has_hosts = options->hosts != NULL,
+        .health = options->health,
+        .input = -1,
+        .checked_at = iso_clock_seconds(),
+        .relay = {.health = options->health, .show_noise = verbose && *verbose && strcmp(verbose, "0") != 0},
         .streams = {{.from = -1, .to = STDOUT_FILENO}, {.from = -1, .to = STDERR_FILENO}},
         .signals = signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK),
         .term_at = INFINITY,
@@ -215,10 +281,7 @@ iso_status iso_launch(const iso_launch_options *options, char *const *argv, int 
     iso_launch_command_release(&command);
     if (status == ISO_OK)
         watch(&job);
-    const int descriptors[] = {job.streams[0].from, job.streams[1].from, job.signals};
-    for (size_t i = 0; i < ISO_COUNT(descriptors); i++)
-        if (descriptors[i] >= 0)
-            close(descriptors[i]);
+    close_all((const int[]){job.streams[0].from, job.streams[1].from, job.input, job.signals}, 4);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return status == ISO_OK ? conclude(&job, exit_status, error) : status;
 }

@@ -17,10 +17,30 @@
 
 #include <stdbool.h>
 
+/* The least time that supervised processes get to start and to join, whatever the timeout. */
+#define ISO_START_SECONDS 30.0
+
+typedef struct iso_health iso_health;
+
 typedef struct {
-    int processes;     /* 0: not given, which is one for each host */
-    const char *hosts; /* "a,b", or NULL */
+    int processes;      /* 0: not given, which is one for each host */
+    const char *hosts;  /* "a,b", or NULL */
+    iso_health *health; /* given by a supervisor: the launch is watched, and ended once it is lost */
 } iso_launch_options;
+
+/* What a supervised process tells its launcher. */
+typedef enum {
+    ISO_NOTE_PULSE = 'p',
+    ISO_NOTE_BEGAN = 'b',   /* the run folder is set up, so --fresh and --from have taken effect */
+    ISO_NOTE_SAVED = 's',   /* a new checkpoint is complete */
+    ISO_NOTE_GAVE_UP = 'g', /* the job has fallen apart; the text says how */
+    ISO_NOTE_LEFT = 'l',    /* the text is the exit status */
+} iso_note;
+
+bool iso_launch_supervised(void);
+
+/* Any thread may call it. It does nothing in a process that is not supervised. */
+void iso_launch_note(iso_note kind, const char *text);
 
 /* The first and last thing in main. They do nothing unless iso_launch started this process.
  * iso_launch_end hands the status to the launcher, and returns what main should return. */

@@ -1,10 +1,13 @@
 #include "cli/launch_command.h"
 
+#include "cli/launch_health.h"
+#include "cli/launch_pulse.h"
 #include "cli/launch_relay.h"
 #include "core/memory.h"
 
 #include <fcntl.h>
 #include <limits.h>
+#include <math.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -133,12 +136,25 @@ static iso_status count_hosts(const char *hosts, int *count, iso_error *error) {
     }
 }
 
-/* "a:2,b:1": neighbouring ranks share a host, and the first hosts take the remainder. */
+iso_status iso_launch_count(const iso_launch_options *options, int *hosts, int *processes, iso_error *error) {
+    if (options->processes < 0 || options->processes > MAX_PROCESSES)
+        return iso_fail(error, ISO_ERROR_USAGE, "-n takes 1 to %d processes", MAX_PROCESSES);
+    *hosts = 1;
+    iso_status status = options->hosts ? count_hosts(options->hosts, hosts, error) : ISO_OK;
+    *processes = options->processes ? options->processes : *hosts;
+    return status;
+}
+
+int iso_launch_slots(int processes, int hosts, int index) {
+    return processes / hosts + (index < processes % hosts);
+}
+
+/* "a:2,b:1": neighbouring ranks share a host. */
 static char *host_slots(const char *hosts, int host_count, int processes) {
     size_t capacity = strlen(hosts) + 12 * (size_t)host_count + 1, used = 0;
     char *text = malloc(capacity);
     for (int i = 0; text && i < ISO_MIN(host_count, processes); i++) {
-        int size = (int)strcspn(hosts, ","), slots = processes / host_count + (i < processes % host_count);
+        int size = (int)strcspn(hosts, ","), slots = iso_launch_slots(processes, host_count, i);
         used += (size_t)snprintf(text + used, capacity - used, "%s%.*s:%d", i ? "," : "", size, hosts, slots);
         hosts += size + 1;
     }
@@ -176,6 +192,49 @@ static bool in_allocation(void) {
     return getenv("SLURM_JOB_ID") || getenv("PBS_NODEFILE") || getenv("LSB_JOBID") || getenv("PE_HOSTFILE");
 }
 
+const char *iso_launch_remote_shell(void) {
+    static const char *const names[] = {"ISOTRAIN_RSH", "OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent",
+                                        "HYDRA_LAUNCHER_EXEC"};
+    for (size_t i = 0; i < ISO_COUNT(names); i++) {
+        const char *shell = getenv(names[i]);
+        if (shell && *shell)
+            return shell;
+    }
+    return in_allocation() ? NULL : "ssh";
+}
+
+static void add_words(iso_words *words, const char *const *list) {
+    while (*list)
+        add(words, *list++);
+}
+
+/* Every host is then reached from this one, as the supervisor's probes are, and not from each other. */
+static iso_status add_remote_shell(iso_launch_command *command, dialect kind, iso_error *error) {
+    const char *shell = getenv("ISOTRAIN_RSH");
+    if (!shell || !*shell)
+        return ISO_OK;
+    char name[PATH_MAX], path[PATH_MAX];
+    int size = (int)strcspn(shell, " ");
+    snprintf(name, sizeof name, "%.*s", size, shell);
+    if (strchr(shell, ':') || !search_path(name, path))
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "ISOTRAIN_RSH is '%s', but must be a program and its options, without colons or "
+                        "quotes, such as: ssh -p 2222",
+                        shell);
+    iso_words *words = &command->arguments;
+    if (kind == OPEN_MPI_4)
+        add_words(words, (const char *[]){"--mca", "plm", "rsh", "--mca", "plm_rsh_agent", shell, "--mca",
+                                          "plm_rsh_no_tree_spawn", "1", NULL});
+    else if (kind == OPEN_MPI_5)
+        add_words(words, (const char *[]){"--prtemca", "plm", "ssh", "--prtemca", "plm_ssh_agent", shell,
+                                          "--prtemca", "plm_ssh_no_tree_spawn", "1", NULL});
+    else
+        add_words(words, (const char *[]){"-launcher", "ssh", "-launcher-exec", path, NULL});
+    if (kind == MPICH && shell[size])
+        add_default(&command->environment, "HYDRA_LAUNCHER_EXTRA_ARGS", shell + size + 1);
+    return ISO_OK;
+}
+
 /* mpirun takes a lone colon, wherever it stands, for the start of another program's command. */
 static iso_status add_program(iso_words *arguments, char *const *argv, iso_error *error) {
     char self[PATH_MAX];
@@ -194,12 +253,10 @@ static iso_status add_program(iso_words *arguments, char *const *argv, iso_error
 iso_status iso_launch_command_build(const iso_launch_options *options, char *const *argv,
                                     iso_launch_command *command, iso_error *error) {
     *command = (iso_launch_command){0};
-    if (options->processes < 0 || options->processes > MAX_PROCESSES)
-        return iso_fail(error, ISO_ERROR_USAGE, "-n takes 1 to %d processes", MAX_PROCESSES);
     int host_count = 1;
     char mpirun[PATH_MAX];
     dialect kind = OPEN_MPI_4;
-    iso_status status = options->hosts ? count_hosts(options->hosts, &host_count, error) : ISO_OK;
+    iso_status status = iso_launch_count(options, &host_count, &command->processes, error);
     if (status == ISO_OK)
         status = find_mpirun(mpirun, error);
     if (status == ISO_OK)
@@ -207,20 +264,24 @@ iso_status iso_launch_command_build(const iso_launch_options *options, char *con
     if (status != ISO_OK)
         return status;
 
-    command->processes = options->processes ? options->processes : host_count;
     take(&command->environment, iso_format(ISO_LAUNCH_VARIABLE "=%d", iso_terminal_columns()));
+    if (options->health)
+        take(&command->environment, iso_format(ISO_SUPERVISED_VARIABLE "=%.0f",
+                                               ceil(fmin(options->health->timeout_seconds * 1000, 1e15))));
     for (char **entry = environ; *entry; entry++)
         add(&command->environment, *entry);
     add(&command->arguments, mpirun);
     if (kind != MPICH)
         add_open_mpi_options(command, kind, !options->hosts && !in_allocation());
     if (options->hosts) {
+        status = add_remote_shell(command, kind, error);
         add(&command->arguments, kind == MPICH ? "-hosts" : "--host");
         take(&command->arguments, host_slots(options->hosts, host_count, command->processes));
     }
     add(&command->arguments, "-n");
     take(&command->arguments, iso_format("%d", command->processes));
-    status = add_program(&command->arguments, argv, error);
+    if (status == ISO_OK)
+        status = add_program(&command->arguments, argv, error);
     if (status == ISO_OK && (command->arguments.failed || command->environment.failed))
         return iso_fail_memory(error);
     return status;

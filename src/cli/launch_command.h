@@ -19,6 +19,15 @@ typedef struct {
     int processes;
 } iso_launch_command;
 
+/* Checks the options, and counts their hosts (1 without a list) and processes. */
+iso_status iso_launch_count(const iso_launch_options *options, int *hosts, int *processes, iso_error *error);
+
+/* The processes of host `index`: the first hosts take the remainder. */
+int iso_launch_slots(int processes, int hosts, int index);
+
+/* The command by which mpirun reaches other hosts; NULL where it asks a scheduler instead. */
+const char *iso_launch_remote_shell(void);
+
 /* Release the command after a failure too. */
 iso_status iso_launch_command_build(const iso_launch_options *options, char *const *argv,
                                     iso_launch_command *command, iso_error *error);

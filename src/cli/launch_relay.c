@@ -1,6 +1,8 @@
 #include "cli/launch_relay.h"
 
-#include "cli/launch.h"
+#include "cli/launch_health.h"
+#include "cli/launch_pulse.h"
+#include "comm/job.h"
 #include "core/memory.h"
 
 #include <errno.h>
@@ -32,8 +34,7 @@ static bool write_all(int descriptor, const char *bytes, size_t size) {
 }
 
 static bool is_mark(char byte) {
-    return byte == ISO_MARK_STARTED || byte == ISO_MARK_TEXT || byte == ISO_MARK_TEXT_END ||
-           byte == ISO_MARK_EXIT;
+    return byte >= ISO_MARK_STARTED && byte <= ISO_MARK_EXIT;
 }
 
 /* In a launched process. */
@@ -60,6 +61,20 @@ static void mark_stream(FILE **stream, int *descriptor, int buffering) {
     *stream = marked;
 }
 
+static int own_rank;
+
+/* One write, so that nothing from another thread comes between its bytes. */
+void iso_launch_note(iso_note kind, const char *text) {
+    if (!iso_launch_supervised())
+        return;
+    char frame[ISO_NOTE_BYTES];
+    size_t used = (size_t)snprintf(frame, sizeof frame, "%c%c%d ", ISO_MARK_NOTE, kind, own_rank);
+    for (; *text && used < sizeof frame - 1; text++)
+        frame[used++] = is_mark(*text) ? '?' : *text;
+    frame[used++] = ISO_MARK_NOTE_END;
+    write_all(STDERR_FILENO, frame, used);
+}
+
 void iso_launch_begin(void) {
     static int output = STDOUT_FILENO, errors = STDERR_FILENO;
     if (!getenv(ISO_LAUNCH_VARIABLE))
@@ -69,6 +84,8 @@ void iso_launch_begin(void) {
     mark_stream(&stdout, &output, _IOLBF);
     mark_stream(&stderr, &errors, _IONBF);
     write_all(STDERR_FILENO, (const char[]){ISO_MARK_STARTED}, 1);
+    own_rank = iso_job_from_environment().rank;
+    iso_pulse_start();
 }
 
 /* mpirun is told 0, because any other status makes it kill the rest, seconds later and with a banner. */
@@ -77,6 +94,9 @@ int iso_launch_end(int exit_status) {
         return exit_status;
     fflush(stdout);
     fflush(stderr);
+    char number[16];
+    snprintf(number, sizeof number, "%d", exit_status);
+    iso_launch_note(ISO_NOTE_LEFT, number);
     write_all(STDERR_FILENO, (const char[]){ISO_MARK_EXIT, (char)(exit_status | 128)}, 2);
     return 0;
 }
@@ -95,10 +115,25 @@ int iso_terminal_columns(void) {
 
 /* In the launcher. */
 
+static bool is_lost(const iso_relay *relay) {
+    return relay->health && relay->health->lost;
+}
+
 static void note_exit(iso_relay *relay, int status) {
+    if (is_lost(relay))
+        return;
     relay->exited++;
     if (status != 0 && (relay->exit_status == 0 || relay->exit_status == EXIT_STOPPED))
         relay->exit_status = status;
+}
+
+/* Any other mark ends a note too: it was cut by another process's output, and is dropped. */
+static void mark_note(iso_relay *relay, iso_relay_stream *stream, char mark) {
+    stream->note[stream->note_size] = '\0';
+    if (stream->in_note && mark == ISO_MARK_NOTE_END && relay->health)
+        iso_health_hear(relay->health, stream->note);
+    stream->in_note = mark == ISO_MARK_NOTE;
+    stream->note_size = 0;
 }
 
 /* True for a byte that a process printed. */
@@ -107,16 +142,21 @@ static bool sort_byte(iso_relay *relay, iso_relay_stream *stream, char byte) {
         stream->in_exit_mark = false;
         note_exit(relay, byte & 127);
     } else if (is_mark(byte)) {
+        mark_note(relay, stream, byte);
         relay->started += byte == ISO_MARK_STARTED;
         stream->in_exit_mark = byte == ISO_MARK_EXIT;
         stream->depth += byte == ISO_MARK_TEXT;
         stream->depth -= byte == ISO_MARK_TEXT_END && stream->depth > 0;
+    } else if (stream->in_note) {
+        if (stream->note_size < sizeof stream->note - 1)
+            stream->note[stream->note_size++] = byte;
     } else if (stream->depth > 0) {
-        return true;
-    } else if (relay->show_noise) {
-        write_all(STDERR_FILENO, &byte, 1);
-    } else if (byte && relay->noise_size < sizeof relay->noise - 1) {
-        relay->noise[relay->noise_size++] = byte;
+        return !is_lost(relay);
+    } else {
+        if (relay->show_noise)
+            write_all(STDERR_FILENO, &byte, 1);
+        if (byte && relay->noise_size < sizeof relay->noise - 1)
+            relay->noise[relay->noise_size++] = byte;
     }
     return false;
 }
@@ -142,7 +182,7 @@ void iso_relay_noise(iso_relay *relay, char *text, size_t capacity) {
     size_t used = 0;
     text[0] = '\0';
     relay->noise[relay->noise_size] = '\0';
-    char *rest = relay->noise;
+    char *rest = relay->show_noise ? NULL : relay->noise;
     for (const char *line; (line = strsep(&rest, "\r\n"));) {
         if (!line[strspn(line, "-= \t")])
             continue;

@@ -3,6 +3,8 @@
 #ifndef ISO_CLI_LAUNCH_RELAY_H
 #define ISO_CLI_LAUNCH_RELAY_H
 
+#include "cli/launch.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -13,7 +15,13 @@ enum {
     ISO_MARK_STARTED = 1,
     ISO_MARK_TEXT = 2,
     ISO_MARK_TEXT_END = 3,
+    ISO_MARK_NOTE = 4,
+    ISO_MARK_NOTE_END = 5,
     ISO_MARK_EXIT = 6, /* the next byte is 128 + the exit status */
+};
+
+enum {
+    ISO_NOTE_BYTES = 768
 };
 
 /* What the marks have told of the job. */
@@ -21,6 +29,7 @@ typedef struct {
     int started, exited; /* processes */
     int exit_status;     /* the first that is not 0, and a failure before a stop */
     int output_errno;    /* why standard output was lost; the job goes on without it */
+    iso_health *health;  /* takes the notes; once it is lost, output and exit statuses no longer count */
     bool show_noise;
     bool line_open; /* standard error does not end in a line break */
     char noise[8192];
@@ -30,7 +39,9 @@ typedef struct {
 typedef struct {
     int from, to; /* descriptors; `from` is -1 after its end */
     int depth;    /* mpirun may put one process's output in the middle of another's */
-    bool in_exit_mark;
+    bool in_exit_mark, in_note;
+    char note[ISO_NOTE_BYTES];
+    size_t note_size;
 } iso_relay_stream;
 
 /* Reads once, and closes `from` at its end. */

@@ -81,7 +81,8 @@ static int run(const iso_arguments *arguments) {
     else if (!iso_recipe_load(path, arguments->settings.items, arguments->settings.count, &context.recipe,
                               &error))
         job.timeout_seconds = context.recipe->timeout_seconds;
-    int exit_status = iso_job_run(&job, arguments, &error);
+    int exit_status =
+        iso_job_run_resumable(&job, context.recipe ? context.recipe->restarts : 0, arguments, &error);
     iso_recipe_destroy(context.recipe);
     free(default_folder);
     return exit_status;

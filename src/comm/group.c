@@ -230,6 +230,10 @@ bool iso_group_speaks(const iso_group *group) {
     return start_timed_out || iso_job_from_environment().rank == 0;
 }
 
+bool iso_group_is_broken(const iso_group *group) {
+    return group->failure.status != ISO_OK;
+}
+
 const char *iso_group_warning(const iso_group *group) {
     return group->warning[0] ? group->warning : NULL;
 }

@@ -42,6 +42,9 @@ iso_budget iso_group_budget(const iso_group *group);
  * answers. Takes NULL, for errors before or in iso_group_join. */
 bool iso_group_speaks(const iso_group *group);
 
+/* True once a peer has been lost. Other failures, such as a disagreement, leave the group whole. */
+bool iso_group_is_broken(const iso_group *group);
+
 /* Advice on how the job was launched, the same on every process, or NULL. Borrowed. */
 const char *iso_group_warning(const iso_group *group);
 

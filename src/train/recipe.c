@@ -67,12 +67,13 @@ static const iso_option train_table[] = {
 
 typedef struct {
     iso_node *timeout;
-    int strategy;
+    int strategy, restarts;
 } distribution;
 
 static const iso_option distribute_table[] = {
     {"strategy", ISO_OPTION_CHOICE, offsetof(distribution, strategy), "allreduce", 0, 0, WORDS("allreduce")},
     {"timeout", ISO_OPTION_NODE, offsetof(distribution, timeout), "10m", 0, 0, NULL},
+    {"restarts", ISO_OPTION_INT, offsetof(distribution, restarts), "3", 0, 1e6, NULL},
     {0},
 };
 
@@ -89,7 +90,6 @@ static const struct {
     {"distribute", "average_every", "remove it"},
     {"distribute", "graph", "remove it"},
     {"distribute", "sync", "remove it"},
-    {"distribute", "restarts", "remove it"},
 };
 
 static iso_status refuse_missing_features(const iso_node *root, iso_error *error) {
@@ -201,6 +201,7 @@ static iso_status read_sections(iso_recipe *recipe, iso_error *error) {
         status = read_train(recipe, error);
     if (!status)
         status = iso_options_read(distribute_table, "distribute", found.distribute, &distribute, error);
+    recipe->restarts = distribute.restarts;
     return status ? status : read_duration(distribute.timeout, &recipe->timeout_seconds, error);
 }
 

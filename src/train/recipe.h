@@ -44,6 +44,7 @@ typedef struct {
     iso_optimizer_settings optimizer;
     iso_schedule schedule;
     double timeout_seconds;
+    int restarts;
     /* Borrowed from `root`. `layers` is NULL until iso_recipe_complete if the recipe names no model. */
     iso_node *data, *model, *layers, *loss, *train_node;
 } iso_recipe;

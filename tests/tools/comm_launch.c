@@ -68,7 +68,8 @@ int main(int argc, char **argv) {
     iso_launch_begin();
     if (strcmp(action, "save") == 0 || strcmp(action, "deaf") == 0)
         signal(SIGUSR1, strcmp(action, "save") == 0 ? ask_to_stop : SIG_IGN);
-    iso_launch_options options = {(int)strtol(argv[1], NULL, 10), strcmp(argv[2], "-") != 0 ? argv[2] : NULL};
+    iso_launch_options options = {.processes = (int)strtol(argv[1], NULL, 10),
+                                  .hosts = strcmp(argv[2], "-") != 0 ? argv[2] : NULL};
     iso_error error;
     iso_group *group = NULL;
     iso_status status = ISO_OK;

@@ -1,0 +1,106 @@
+#include "cli/launch_health.h"
+
+#include "core/memory.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+double iso_pulse_seconds(double timeout_seconds) {
+    return fmin(fmax(timeout_seconds / 10, 0.01), 5);
+}
+
+iso_health *iso_health_create(int processes, double timeout_seconds) {
+    iso_health *health = iso_allocate(1, sizeof *health);
+    iso_rank_health *ranks = iso_allocate((size_t)processes, sizeof *ranks);
+    if (!health || !ranks) {
+        free(health);
+        free(ranks);
+        return NULL;
+    }
+    *health = (iso_health){.processes = processes, .timeout_seconds = timeout_seconds, .ranks = ranks};
+    return health;
+}
+
+void iso_health_destroy(iso_health *health) {
+    if (health)
+        free(health->ranks);
+    free(health);
+}
+
+/* The part of its time limit for which a process has been silent. */
+static double silence(const iso_health *health, int rank) {
+    const iso_rank_health *it = &health->ranks[rank];
+    double limit = it->started ? health->timeout_seconds : fmax(health->timeout_seconds, ISO_START_SECONDS);
+    return (health->now - it->heard_at) / limit;
+}
+
+/* Processes that fell silent together were last heard some time apart, hence half of the limit. */
+static void lose_to_silence(iso_health *health) {
+    health->lost = true;
+    for (int rank = 0; rank < health->processes; rank++)
+        health->ranks[rank].suspect = silence(health, rank) > 0.5;
+}
+
+void iso_health_hear(iso_health *health, const char *note) {
+    char *text = NULL;
+    long rank = note[0] ? strtol(note + 1, &text, 10) : -1;
+    if (rank < 0 || rank >= health->processes || *text++ != ' ')
+        return;
+    iso_rank_health *sender = &health->ranks[rank];
+    sender->started = true;
+    sender->heard_at = note[0] == ISO_NOTE_LEFT ? INFINITY : fmax(sender->heard_at, health->now);
+    health->began |= note[0] == ISO_NOTE_BEGAN;
+    health->saved |= note[0] == ISO_NOTE_SAVED;
+    if (health->lost)
+        return;
+    health->finished |= note[0] == ISO_NOTE_LEFT && rank == 0 && strcmp(text, "0") == 0;
+    if (note[0] == ISO_NOTE_LEFT)
+        health->left_at = health->now;
+    if (note[0] == ISO_NOTE_GAVE_UP) {
+        snprintf(health->complaint, sizeof health->complaint, "%s", text);
+        lose_to_silence(health);
+    }
+}
+
+void iso_health_check(iso_health *health, double seconds) {
+    health->now += seconds;
+    if (health->lost)
+        return;
+    double longest = -INFINITY;
+    for (int rank = 0; rank < health->processes; rank++)
+        longest = fmax(longest, silence(health, rank));
+    /* When all have left, mpirun must follow. */
+    if (isinf(longest))
+        longest = (health->now - health->left_at) / fmax(health->timeout_seconds, ISO_START_SECONDS);
+    if (longest > 1)
+        lose_to_silence(health);
+}
+
+static const char *after(const char *text, const char *phrase) {
+    const char *found = strstr(text, phrase);
+    return found ? found + strlen(phrase) : NULL;
+}
+
+void iso_health_lose(iso_health *health, const char *noise) {
+    bool silent = false, any_started = false;
+    for (int rank = 0; rank < health->processes; rank++) {
+        silent |= health->ranks[rank].suspect;
+        any_started |= health->ranks[rank].started;
+    }
+    health->lost = true;
+    if (silent)
+        return;
+    /* Open MPI names the rank that died, or the host that lacks the program; MPICH names the host. */
+    const char *number = after(noise, "noticed that process rank "), *host = after(noise, "RUNNING AT ");
+    long dead = number ? strtol(number, NULL, 10) : -1;
+    if (dead >= 0 && dead < health->processes) {
+        health->crashed = health->ranks[dead].suspect = true;
+        return;
+    }
+    if (host || (host = after(noise, "\nNode: ")))
+        snprintf(health->culprit, sizeof health->culprit, "%.*s", (int)strcspn(host, " \r\n"), host);
+    for (int rank = 0; !host && any_started && rank < health->processes; rank++)
+        health->ranks[rank].suspect = !health->ranks[rank].started;
+}
