@@ -1,6 +1,7 @@
 /* Joining a job, and learning how its processes are placed. */
 #include "comm/group_state.h"
 #include "comm/job.h"
+#include "comm/roll_call.h"
 #include "core/memory.h"
 
 #include <stdio.h>
@@ -133,20 +134,27 @@ static iso_status refuse_split_job(const iso_job *job, iso_error *error) {
                         : "use the mpirun of the MPI that isotrain was built with");
 }
 
+/* The first process to give up ends the job, so the lowest of those present gets to say why. */
+static iso_status report_absence(const iso_job *job, double timeout_seconds, iso_error *error) {
+    char missing[160];
+    double grace_seconds = ISO_MIN(ISO_MAX(timeout_seconds / 20, 1), 30);
+    iso_roll_call(job, grace_seconds + START_STAGGER_SECONDS * ISO_MIN(job->rank, 8), missing,
+                  sizeof missing);
+    return iso_fail(error, ISO_ERROR_COMM,
+                    "rank %d waited %g s, but not all %d processes have started%s%s; check that every host "
+                    "runs the command and reaches the others",
+                    job->rank, timeout_seconds, job->size, *missing ? ": no sign of " : "", missing);
+}
+
 static iso_status connect_job(iso_group *group, const iso_job *job, iso_error *error) {
     if (!job->can_connect)
         return refuse_split_job(job, error);
-    /* The first process to give up ends the job, so the lowest of those present gets to say why. */
-    double seconds = group->timeout_seconds + START_STAGGER_SECONDS * ISO_MIN(job->rank, 8);
     const iso_transport *transport = NULL;
     int size = 0;
-    iso_status status = iso_transport_open(seconds, &transport, &group->rank, &size, error);
+    iso_status status = iso_transport_open(group->timeout_seconds, &transport, &group->rank, &size, error);
     start_timed_out = status == ISO_ERROR_COMM;
     if (start_timed_out)
-        return iso_fail(error, status,
-                        "rank %d waited %g s, but not all %d processes have started (MPI does not say which "
-                        "are missing); check that every host runs the command and reaches the others",
-                        job->rank, seconds, job->size);
+        return report_absence(job, group->timeout_seconds, error);
     if (status != ISO_OK)
         return status;
     if (size != job->size) {

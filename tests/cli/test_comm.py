@@ -36,7 +36,7 @@ def test_a_missing_process_is_named_once():
         (4, "hang", 1, 0.5): "no answer from rank 1 within 0.5 s",
         (3, "hang", 0, 0.5): "no answer from rank 0 within 0.5 s",
         (3, "leave", 1, 600): "rank 1 left the job early",
-        (2, "absent", 0, 0.5): "not all 2 processes have started",
+        (2, "absent", 0, 0.5): "not all 2 processes have started: no sign of rank 0;",
     }
     with ThreadPoolExecutor(len(cases)) as pool:  # they mostly sleep
         results = pool.map(lambda case: launch(*case[:3], timeout=case[3]), cases)
