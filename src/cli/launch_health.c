@@ -83,6 +83,14 @@ static const char *after(const char *text, const char *phrase) {
     return found ? found + strlen(phrase) : NULL;
 }
 
+/* MPICH names the host of a process that died; Open MPI one that lacks the program or lost its daemon. */
+static const char *find_blamed_host(const char *noise) {
+    const char *host = after(noise, "RUNNING AT "), *daemon = after(noise, "Remote daemon: ");
+    if (!host)
+        host = after(noise, "\nNode: ");
+    return host || !daemon ? host : after(daemon, " on node ");
+}
+
 void iso_health_lose(iso_health *health, const char *noise) {
     bool silent = false, any_started = false;
     for (int rank = 0; rank < health->processes; rank++) {
@@ -92,14 +100,13 @@ void iso_health_lose(iso_health *health, const char *noise) {
     health->lost = true;
     if (silent)
         return;
-    /* Open MPI names the rank that died, or the host that lacks the program; MPICH names the host. */
-    const char *number = after(noise, "noticed that process rank "), *host = after(noise, "RUNNING AT ");
+    const char *number = after(noise, "noticed that process rank "), *host = find_blamed_host(noise);
     long dead = number ? strtol(number, NULL, 10) : -1;
     if (dead >= 0 && dead < health->processes) {
         health->crashed = health->ranks[dead].suspect = true;
         return;
     }
-    if (host || (host = after(noise, "\nNode: ")))
+    if (host)
         snprintf(health->culprit, sizeof health->culprit, "%.*s", (int)strcspn(host, " \r\n"), host);
     for (int rank = 0; !host && any_started && rank < health->processes; rank++)
         health->ranks[rank].suspect = !health->ranks[rank].started;

@@ -143,7 +143,9 @@ static iso_status recover(supervisor *job, const iso_health *health, iso_error *
         return give_up(&line, error);
     }
     if (!find_hosts(&job->hosts, job->settings->timeout_seconds)) {
-        say(&line, "; no host answers '%s HOST true'; check the names in --hosts, and the network",
+        say(&line,
+            "; no host answers through %s; check the names in --hosts, the network, and that isotrain has "
+            "the same path on each",
             iso_launch_remote_shell());
         return give_up(&line, error);
     }

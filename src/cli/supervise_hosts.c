@@ -5,6 +5,7 @@
 #include "core/memory.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <netdb.h>
 #include <signal.h>
 #include <stdio.h>
@@ -109,6 +110,14 @@ static bool is_this_machine(const char *name) {
     return local;
 }
 
+/* Running isotrain itself also finds a host that has lost its files. A path that would need more than
+ * plain quotes is left out. */
+static char *probe_command(void) {
+    char self[PATH_MAX];
+    bool plain = realpath("/proc/self/exe", self) && !strpbrk(self, "'\\!\n");
+    return plain ? iso_format("'%s' --version", self) : strdup("true");
+}
+
 /* A session of its own keeps ssh from asking the terminal for a password. The name is looked up here,
  * so that the deadline covers a name server that does not answer. */
 static _Noreturn void become_probe(const char *shell, const char *name) {
@@ -126,9 +135,9 @@ static _Noreturn void become_probe(const char *shell, const char *name) {
         if (*word)
             words[count++] = word;
     words[count] = (char *)name;
-    words[count + 1] = "true";
+    words[count + 1] = probe_command();
     words[count + 2] = NULL;
-    if (count > 0)
+    if (count > 0 && words[count + 1])
         execvp(words[0], words);
     _exit(1);
 }

@@ -89,6 +89,7 @@ class Hosts:
             "OMPI_MCA_btl": "self,tcp",
             "OMPI_MCA_btl_tcp_if_include": f"{SUBNET}.0/24",
             "OMPI_MCA_mpi_yield_when_idle": "1",
+            "HYDRA_IFACE": "core",
             "TMPDIR": str(self.folder),
         }
 
