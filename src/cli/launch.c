@@ -229,6 +229,10 @@ static iso_status explain(launch *job, iso_error *error) {
 static iso_status conclude(launch *job, int *exit_status, iso_error *error) {
     *exit_status = job->relay.exit_status;
     bool all_reported = job->relay.exited >= job->processes;
+    /* When a process dies, mpirun sends TERM to the others, which is no request of the user's. */
+    if (job->health && *exit_status == ISO_EXIT_STOPPED && !all_reported && !job->first_signal &&
+        iso_noise_tells_of_death(job->relay.noise))
+        *exit_status = 0;
     bool finished = all_reported && (job->wait_status == 0 || job->first_signal);
     /* Rank 0 has printed the result, so losing the others now costs nothing. */
     finished |= job->health && job->health->finished && (!all_reported || job->health->lost);

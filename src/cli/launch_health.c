@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define DEATH_PHRASE "noticed that process rank " /* Open MPI's */
+
 double iso_pulse_seconds(double timeout_seconds) {
     return fmin(fmax(timeout_seconds / 10, 0.01), 5);
 }
@@ -49,6 +51,8 @@ void iso_health_hear(iso_health *health, const char *note) {
     if (rank < 0 || rank >= health->processes || *text++ != ' ')
         return;
     iso_rank_health *sender = &health->ranks[rank];
+    if (!sender->started)
+        snprintf(sender->host, sizeof sender->host, "%.*s", (int)strcspn(text, "."), text);
     sender->started = true;
     sender->heard_at = note[0] == ISO_NOTE_LEFT ? INFINITY : fmax(sender->heard_at, health->now);
     health->began |= note[0] == ISO_NOTE_BEGAN;
@@ -83,12 +87,21 @@ static const char *after(const char *text, const char *phrase) {
     return found ? found + strlen(phrase) : NULL;
 }
 
-/* MPICH names the host of a process that died; Open MPI one that lacks the program or lost its daemon. */
+/* MPICH names the host of a process that died. Open MPI names one that lacks the program, that closed its
+ * connections, or that lost its daemon. */
 static const char *find_blamed_host(const char *noise) {
-    const char *host = after(noise, "RUNNING AT "), *daemon = after(noise, "Remote daemon: ");
-    if (!host)
-        host = after(noise, "\nNode: ");
-    return host || !daemon ? host : after(daemon, " on node ");
+    static const char *const phrases[] = {"RUNNING AT ", "\nNode: ", "Peer host: "};
+    for (size_t i = 0; i < ISO_COUNT(phrases); i++) {
+        const char *host = after(noise, phrases[i]);
+        if (host)
+            return host + strspn(host, " ");
+    }
+    const char *daemon = after(noise, "Remote daemon: ");
+    return daemon ? after(daemon, " on node ") : NULL;
+}
+
+bool iso_noise_tells_of_death(const char *noise) {
+    return strstr(noise, DEATH_PHRASE) != NULL;
 }
 
 void iso_health_lose(iso_health *health, const char *noise) {
@@ -100,7 +113,7 @@ void iso_health_lose(iso_health *health, const char *noise) {
     health->lost = true;
     if (silent)
         return;
-    const char *number = after(noise, "noticed that process rank "), *host = find_blamed_host(noise);
+    const char *number = after(noise, DEATH_PHRASE), *host = find_blamed_host(noise);
     long dead = number ? strtol(number, NULL, 10) : -1;
     if (dead >= 0 && dead < health->processes) {
         health->crashed = health->ranks[dead].suspect = true;
@@ -108,6 +121,10 @@ void iso_health_lose(iso_health *health, const char *noise) {
     }
     if (host)
         snprintf(health->culprit, sizeof health->culprit, "%.*s", (int)strcspn(host, " \r\n"), host);
-    for (int rank = 0; !host && any_started && rank < health->processes; rank++)
-        health->ranks[rank].suspect = !health->ranks[rank].started;
+    size_t size = strcspn(health->culprit, ".");
+    for (int rank = 0; any_started && rank < health->processes; rank++) {
+        iso_rank_health *it = &health->ranks[rank];
+        it->suspect =
+            size ? strlen(it->host) == size && memcmp(it->host, health->culprit, size) == 0 : !it->started;
+    }
 }

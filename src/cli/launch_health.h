@@ -6,6 +6,7 @@
 
 typedef struct {
     double heard_at; /* on the launcher's clock; INFINITY once it has left */
+    char host[72];   /* as the host calls itself, up to the first dot */
     bool started;
     bool suspect; /* set when the launch is lost */
 } iso_rank_health;
@@ -37,6 +38,9 @@ void iso_health_check(iso_health *health, double seconds);
 
 /* Sets `lost` after mpirun has ended, and takes from its output which process or host failed. */
 void iso_health_lose(iso_health *health, const char *noise);
+
+/* True if mpirun's output says that a process died of a signal. */
+bool iso_noise_tells_of_death(const char *noise);
 
 /* How often a process shows that it works, and the launcher that it is there. */
 double iso_pulse_seconds(double timeout_seconds);

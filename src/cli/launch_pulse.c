@@ -62,7 +62,9 @@ void iso_pulse_start(void) {
     timeout_seconds = milliseconds ? (double)strtoll(milliseconds, NULL, 10) / 1000 : 0;
     if (!iso_launch_supervised())
         return;
-    iso_launch_note(ISO_NOTE_PULSE, "");
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    iso_launch_note(ISO_NOTE_PULSE, host);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

@@ -16,10 +16,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum {
-    EXIT_STOPPED = 75
-};
-
 static bool write_all(int descriptor, const char *bytes, size_t size) {
     while (size > 0) {
         ssize_t written = write(descriptor, bytes, size);
@@ -123,7 +119,7 @@ static void note_exit(iso_relay *relay, int status) {
     if (is_lost(relay))
         return;
     relay->exited++;
-    if (status != 0 && (relay->exit_status == 0 || relay->exit_status == EXIT_STOPPED))
+    if (status != 0 && (relay->exit_status == 0 || relay->exit_status == ISO_EXIT_STOPPED))
         relay->exit_status = status;
 }
 

@@ -21,7 +21,8 @@ enum {
 };
 
 enum {
-    ISO_NOTE_BYTES = 768
+    ISO_NOTE_BYTES = 768,
+    ISO_EXIT_STOPPED = 75
 };
 
 /* What the marks have told of the job. */

@@ -68,10 +68,12 @@ static void tell_cause(sentence *line, const iso_hosts *hosts, const iso_health 
     }
     if (started == 0) {
         say(line, "mpirun could not start the processes");
+    } else if (health->culprit[0]) {
+        say(line, "a process on %s crashed or was killed", health->culprit);
     } else if (suspects == 0 && health->complaint[0]) {
         say(line, "%s", health->complaint);
     } else if (suspects == 0) {
-        say(line, "a process%s%s crashed or was killed", health->culprit[0] ? " on " : "", health->culprit);
+        say(line, "a process crashed or was killed");
     } else if (suspects == health->processes && !health->crashed) {
         say(line, "neither mpirun nor any process showed a sign of work for %g s", health->timeout_seconds);
     } else {
