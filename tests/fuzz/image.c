@@ -2,6 +2,7 @@
 #include "data/decoder.h"
 #include "support/fuzz.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -22,6 +23,27 @@ static iso_status decode(const uint8_t *bytes, size_t size, iso_sample_shape sha
     return status;
 }
 
+static void assert_same_pixels(const iso_image *first, const iso_image *second) {
+    for (int y = 0; y < first->shape.height; y++)
+        assert(memcmp(iso_image_row(first, y), iso_image_row(second, y),
+                      first->shape.width * iso_image_pixel_bytes(first)) == 0);
+}
+
+/* A fill byte before a JPEG's last marker means nothing, but leaves the Huffman codes to libjpeg. */
+static void compare_with_libjpeg(const uint8_t *bytes, size_t size, const iso_image *ours,
+                                 iso_scratch *scratch) {
+    if (size < 4 || memcmp(bytes, "\xff\xd8", 2) != 0 || memcmp(bytes + size - 2, "\xff\xd9", 2) != 0)
+        return;
+    uint8_t *filled = malloc(size + 1);
+    assert(filled);
+    memcpy(filled, bytes, size - 1);
+    memcpy(filled + size - 1, bytes + size - 2, 2);
+    iso_image theirs;
+    if (decode(filled, size + 1, ours->shape, 0, scratch, &theirs) == ISO_OK)
+        assert_same_pixels(ours, &theirs);
+    free(filled);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     iso_scratch scratch[2] = {0};
     iso_sample_shape shape;
@@ -31,9 +53,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         decode(bytes, size, shape, 0, &scratch[0], &first) == ISO_OK) {
         iso_status status = decode(bytes, size, shape, 0xff, &scratch[1], &second);
         assert(status == ISO_OK);
-        for (int y = 0; y < shape.height; y++)
-            assert(memcmp(iso_image_row(&first, y), iso_image_row(&second, y),
-                          shape.width * iso_image_pixel_bytes(&first)) == 0);
+        assert_same_pixels(&first, &second);
+        compare_with_libjpeg(bytes, size, &first, &scratch[1]);
     }
     iso_scratch_free(&scratch[0]);
     iso_scratch_free(&scratch[1]);
