@@ -33,7 +33,7 @@ static void put(writer *out, const char *text) {
 }
 
 /* Returns the length of the character at `text`, and whether it may be written as it is. A byte that
- * is not UTF-8, which neither format can hold, is taken as Latin-1. */
+ * is not UTF-8 is taken as Latin-1. */
 static int next_character(const char *text, uint32_t *code, bool *printable) {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *at = (const unsigned char *)text;
@@ -99,12 +99,39 @@ static void put_text(writer *out, const char *text, bool stays_text) {
         put(out, text);
 }
 
+static bool is_utf8(const char *text) {
+    bool printable = false;
+    for (uint32_t code = 0; *text;) {
+        int length = next_character(text, &code, &printable);
+        if (length == 1 && code >= 0x80)
+            return false;
+        text += length;
+    }
+    return true;
+}
+
+/* YAML's form for bytes, so that a path in another encoding still opens. JSON has none. */
+static void put_binary(writer *out, const char *text) {
+    put(out, "!!binary \"");
+    for (size_t at = 0, size = strlen(text); at < size; at += 3) {
+        size_t count = ISO_MIN(size - at, 3);
+        uint32_t group = 0;
+        for (size_t i = 0; i < count; i++)
+            group |= (uint32_t)(unsigned char)text[at + i] << (16 - 8 * i);
+        for (size_t i = 0; i < 4; i++)
+            put_bytes(out, i <= count ? &iso_base64_digits[group >> (18 - 6 * i) & 63] : "=", 1);
+    }
+    put(out, "\"");
+}
+
 static void put_scalar(writer *out, const iso_node *node) {
     const char *text = node->text;
     int64_t integer = 0;
     double real = 0;
     char digits[24];
-    if (node->quoted) {
+    if (!out->json && !is_utf8(text)) {
+        put_binary(out, text);
+    } else if (node->quoted) {
         put_text(out, text, true);
     } else if (iso_integer_parse(text, &integer)) {
         snprintf(digits, sizeof digits, "%lld", (long long)integer);

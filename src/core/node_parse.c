@@ -95,6 +95,28 @@ static iso_status read_alias(parser *p, int depth, iso_node *node) {
     return status ? status : iso_node_assign(node, iso_node_copy(value), p->error);
 }
 
+static iso_status read_binary(parser *p, const char *text, iso_node *node) {
+    char *bytes = calloc(strlen(text) + 1, 1);
+    if (!bytes)
+        return iso_fail_memory(p->error);
+    size_t size = 0;
+    unsigned group = 0, bits = 0;
+    for (; *text && strchr(iso_base64_digits, *text); text += 1 + strspn(text + 1, " \n")) {
+        group = (group & 0xFF) << 6 | (unsigned)(strchr(iso_base64_digits, *text) - iso_base64_digits);
+        bits += 6;
+        if (bits >= 8) {
+            bits -= 8;
+            bytes[size++] = (char)(group >> bits);
+        }
+    }
+    iso_status status =
+        text[strspn(text, "= \n")] || strlen(bytes) != size
+            ? iso_node_fail(node, p->error, "!!binary needs the base64 of a name without NULs")
+            : iso_node_assign(node, iso_node_text(bytes), p->error);
+    free(bytes);
+    return status;
+}
+
 static iso_status read_scalar(parser *p, iso_node *node) {
     const char *text = (const char *)p->event.data.scalar.value;
     const char *tag = (const char *)p->event.data.scalar.tag;
@@ -103,6 +125,8 @@ static iso_status read_scalar(parser *p, iso_node *node) {
                              "text cannot hold a NUL character; for a backslash use single quotes");
     if (tag && strncmp(tag, "tag:yaml.org,2002:", strlen("tag:yaml.org,2002:")) != 0)
         return iso_node_fail(node, p->error, "the tag %s means nothing here; put text with ! in quotes", tag);
+    if (tag && strcmp(tag, "tag:yaml.org,2002:binary") == 0)
+        return read_binary(p, text, node);
     if (tag ? strcmp(tag, YAML_STR_TAG) == 0 : p->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
         return iso_node_assign(node, iso_node_text(text), p->error);
     const char *slip = iso_syntax_typography(text);

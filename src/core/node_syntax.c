@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+const char iso_base64_digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
 iso_source_text iso_source_text_detect(const char *text, size_t size) {
     iso_source_text source = {.bytes = (const unsigned char *)text, .size = size, .unit_bytes = 1};
     if (size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0) {

@@ -27,4 +27,6 @@ const char *iso_syntax_typography(const char *text);
 /* Whether unquoted `text` means null. */
 bool iso_syntax_is_null(const char *text);
 
+extern const char iso_base64_digits[];
+
 #endif

@@ -1,11 +1,12 @@
 """Reading a recipe: short forms, --set, defaults, and the copy in the run folder."""
 
+import base64
 import json
 import os
 import re
 
 import pytest
-from support import failure, set_flags, train, write_recipe
+from support import failure, set_flags, train, write_images, write_recipe
 
 
 def layers(run):
@@ -154,3 +155,13 @@ def test_a_bad_setting_is_refused(recipe, tmp_path, settings, words):
     recipe.write_text(recipe.read_text().replace("dense: classes", "dense: 3"))
     message = failure("train", recipe, "--out", tmp_path / "run", *set_flags(settings.split()), status=2)
     assert all(word in message for word in words), message
+
+
+@pytest.mark.parametrize("name", [b"caf\xe9", b"caf\xe9s", b"\xffcaf\xe9s"])
+def test_a_path_that_is_not_utf_8_survives_the_runs_recipe(tmp_path, name):
+    folder = tmp_path / os.fsdecode(name)
+    write_images(folder / "set", {"a": 3, "b": 3})
+    recipe = write_recipe(folder / "r.yaml", data={"train": "set"}, train={"epochs": 1})
+    first = train(recipe, tmp_path / "first")
+    assert base64.b64encode(os.fsencode(folder / "set")).decode() in first.recipe
+    assert train(first.folder / "recipe.yaml", tmp_path / "again").model == first.model

@@ -42,7 +42,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         return 0;
     }
     check_round_trip(node, iso_node_to_yaml);
-    check_round_trip(node, iso_node_to_json);
+    /* JSON respells bytes that are not UTF-8. */
+    char *yaml = iso_node_to_yaml(node);
+    if (yaml && !strstr(yaml, "!!binary"))
+        check_round_trip(node, iso_node_to_json);
+    free(yaml);
     iso_node_destroy(node);
     iso_recipe *recipe = NULL;
     if (iso_recipe_load(fuzz_file(bytes, size), NULL, 0, &recipe, &error) == ISO_OK)

@@ -29,6 +29,7 @@ static void documents_become_trees(void **state) {
         {"{\n\t\"a\":{\"b\":[]}\n}", "{\"a\":{\"b\":[]}}"},
         {"a: &x {p: 1, q: 2}\nb: *x\nc: {<<: *x, p: 3}",
          "{\"a\":{\"p\":1,\"q\":2},\"b\":{\"p\":1,\"q\":2},\"c\":{\"p\":3,\"q\":2}}"},
+        {"a: !!binary |\n  Y2F0\n  cw==\n", "{\"a\":\"cats\"}"},
         {"path: C:\\data\\cats", "{\"path\":\"C:\\\\data\\\\cats\"}"},
     };
     for (size_t i = 0; i < ISO_COUNT(cases); i++) {
@@ -82,6 +83,8 @@ static void slips_get_file_line_and_cause(void **state) {
         {"a: 'x\nb: 3\n", "from line 1", "closing quote"},
         {"a: 1\n  b: 2\n", "r.yaml:2:", "indentation"},
         {"a: &x [*x]\n", "r.yaml:1:", "no finished anchor"},
+        {"a: !!binary YQBi\n", "r.yaml:1:", "without NULs"},
+        {"a: !!binary Y*\n", "r.yaml:1:", "base64"},
         {"a: !include b\n", "r.yaml:1:", "!include"},
         {"[1]: 2\n", "r.yaml:1:", "a key must be a word"},
     };
