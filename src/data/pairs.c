@@ -192,22 +192,15 @@ static iso_status cut_image(iso_cut cut, scale by, const iso_pass *pass, iso_ima
     return ISO_OK;
 }
 
-/* A target of other channels, such as a mask, only moves. */
-static bool touches_target(const iso_transform *transform, const iso_image pair[2]) {
-    if (transform->kind == ISO_TRANSFORM_VALUES || transform == &iso_transform_random_color ||
-        transform == &iso_transform_random_erase)
-        return pair[0].shape.channels == pair[1].shape.channels;
-    return transform->kind != ISO_TRANSFORM_NOISE;
-}
-
 static iso_status run_stages(const iso_pass *pass, int first, int end, scale by, iso_image pair[2]) {
+    bool same_channels = pair[0].shape.channels == pair[1].shape.channels;
     iso_status status = ISO_OK;
     for (int i = first; i < end && status == ISO_OK; i++) {
         const iso_transform *transform = pass->pipeline->stages[i].transform;
         iso_transform_call call = iso_pipeline_call(pass, i);
         if (transform->apply) {
             status = transform->apply(&call, &pair[0], pass->error);
-            if (status == ISO_OK && touches_target(transform, pair))
+            if (status == ISO_OK && iso_transform_touches_target(transform, same_channels))
                 status = transform->apply(&call, &pair[1], pass->error);
             continue;
         }

@@ -178,18 +178,23 @@ iso_status iso_pipeline_finish(const iso_pass *pass, iso_image image, iso_sample
     return ISO_OK;
 }
 
-iso_status iso_pipeline_apply(const iso_pass *pass, int first, unsigned kinds, iso_image *image) {
+iso_status iso_pipeline_apply(const iso_pass *pass, iso_image *image) {
     iso_status status = ISO_OK;
-    for (int i = first; i < pass->pipeline->count && status == ISO_OK; i++) {
-        const iso_transform *transform = pass->pipeline->stages[i].transform;
-        if (kinds >> (transform == &iso_transform_random_color ? ISO_TRANSFORM_VALUES : transform->kind) & 1)
-            status = run_stage(pass, i, NULL, image);
-    }
+    for (int i = pass->pipeline->fixed; i < pass->pipeline->count && status == ISO_OK; i++)
+        status = run_stage(pass, i, NULL, image);
+    return status;
+}
+
+iso_status iso_pipeline_apply_to_target(const iso_pass *pass, bool same_channels, iso_image *target) {
+    iso_status status = ISO_OK;
+    for (int i = 0; i < pass->pipeline->count && status == ISO_OK; i++)
+        if (iso_transform_touches_target(pass->pipeline->stages[i].transform, same_channels))
+            status = run_stage(pass, i, NULL, target);
     return status;
 }
 
 iso_status iso_pipeline_finish_in_scratch(const iso_pass *pass, iso_image *image) {
-    iso_status status = iso_pipeline_apply(pass, pass->pipeline->fixed, ~0U, image);
+    iso_status status = iso_pipeline_apply(pass, image);
     if (status == ISO_OK && !iso_image_to_floats(image, NULL, pass->scratch))
         status = iso_fail_memory(pass->error);
     return status;

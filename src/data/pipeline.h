@@ -59,9 +59,11 @@ iso_status iso_pipeline_begin(const iso_pass *pass, const iso_record *record, bo
 iso_status iso_pipeline_finish(const iso_pass *pass, iso_image image, iso_sample_shape shape, float *input,
                                float *target);
 
-/* Runs the stages from `first` on whose kind k has the bit 1 << k in `kinds`. Here random_color counts as
- * ISO_TRANSFORM_VALUES. */
-iso_status iso_pipeline_apply(const iso_pass *pass, int first, unsigned kinds, iso_image *image);
+/* The second half, for an image of any shape, which keeps the depth that the stages leave. */
+iso_status iso_pipeline_apply(const iso_pass *pass, iso_image *image);
+
+/* Runs every stage that touches a target, the fixed ones too. */
+iso_status iso_pipeline_apply_to_target(const iso_pass *pass, bool same_channels, iso_image *target);
 
 /* The second half, for an image of any shape: makes `*image` plain floats without gaps. */
 iso_status iso_pipeline_finish_in_scratch(const iso_pass *pass, iso_image *image);

@@ -49,7 +49,8 @@ static iso_status check_sample(survey *self, const iso_pipeline *pipeline, const
     iso_sample_shape shape = iso_pipeline_shape(pipeline, stored);
     if (!shape.height)
         return iso_fail(self->error, ISO_ERROR_USAGE,
-                        "it is %dx%d, and random_rot90 needs a square; resize or crop it to one first",
+                        "it is %dx%d, and not square when it reaches random_rot90, which needs a square; "
+                        "resize or crop it to one first",
                         stored.height, stored.width);
     if (!input->height) {
         *input = shape;

@@ -43,6 +43,7 @@ typedef struct {
 typedef struct {
     const char *name;
     iso_transform_kind kind;
+    bool paints; /* an augmentation that changes values and moves nothing */
     const iso_option *options;
     size_t options_bytes;
     /* Optional: checks and completes the options that were read from `node`, which they must not borrow. */
@@ -63,6 +64,13 @@ typedef struct {
 /* Opens an item of a recipe's list, as iso_item_open does. */
 iso_status iso_transform_find(iso_node *item, const iso_transform **transform, iso_node **options,
                               iso_error *error);
+
+/* No target gets noise, and one with other channels than its input, such as a mask, only moves. */
+static inline bool iso_transform_touches_target(const iso_transform *transform, bool same_channels) {
+    if (transform->kind == ISO_TRANSFORM_VALUES || transform->paints)
+        return same_channels;
+    return transform->kind != ISO_TRANSFORM_NOISE;
+}
 
 extern const iso_transform iso_transform_center_crop, iso_transform_gaussian_noise, iso_transform_normalize,
     iso_transform_random_affine, iso_transform_random_color, iso_transform_random_crop,

@@ -145,6 +145,26 @@ def test_a_recipe_gives_the_trainers_bits_with_skipped_files(library, photos, tm
     assert np.array_equal(targets, want.labels if target == "label" else want.targets)
 
 
+def test_a_mask_is_neither_recoloured_nor_erased(library, tmp_path):
+    rows = {"inputs": noise(8, 8) | 1, "masks": np.full((8, 8), 200, np.uint8)}
+    sources = []
+    for name, pixels in rows.items():
+        np.save(tmp_path / f"{name}.npy", np.stack([pixels] * 4))
+        data = {"train": f"{name}.npy", "target": "input", "channels": 3 if name == "inputs" else 1}
+        recipe = os.fsencode(write_recipe(tmp_path / f"{name}.yaml", data=data))
+        sources.append(call(library.iso_dataset_open_recipe, recipe, None, after=(None, None)))
+    pairs = call(library.iso_dataset_combine, *sources)
+    view = call(
+        library.iso_dataset_transform,
+        pairs,
+        b"[random_color, random_erase: {probability: 1, scale: [0.2, 0.3]}]",
+    )
+    for dataset in (*sources, pairs):
+        library.iso_dataset_release(dataset)
+    inputs, masks = load(library, view, "input", "target")
+    assert (inputs == 0).all(axis=-1).any() and np.allclose(masks, 200 / 255)
+
+
 def test_a_table_gives_rows_and_labels(library, tmp_path):
     path = tmp_path / "table.csv"
     path.write_text("x,y,label\n" + "".join(f"{i},{i / 2},{'ab'[i % 2]}\n" for i in range(10)))

@@ -22,10 +22,7 @@ static iso_status move_target(const iso_pass *pass, iso_sample_shape input, iso_
             pass->error, ISO_ERROR_USAGE,
             "its %dx%dx%d target cannot move with a %dx%dx%d input; transform each before combining them",
             shape.height, shape.width, shape.channels, input.height, input.width, input.channels);
-    unsigned kinds = 1U << ISO_TRANSFORM_GEOMETRY | 1U << ISO_TRANSFORM_AUGMENTATION |
-                     1U << ISO_TRANSFORM_RANDOM_CROP |
-                     (shape.channels == input.channels ? 1U << ISO_TRANSFORM_VALUES : 0);
-    return iso_pipeline_apply(pass, 0, kinds, target);
+    return iso_pipeline_apply_to_target(pass, shape.channels == input.channels, target);
 }
 
 static iso_status read_transformed(const iso_dataset *base, int64_t index, size_t most_bytes,
@@ -54,7 +51,7 @@ static iso_status read_transformed(const iso_dataset *base, int64_t index, size_
     if (status == ISO_OK)
         status = iso_pipeline_begin(&pass, record, false, &image);
     if (status == ISO_OK)
-        status = iso_pipeline_apply(&pass, pass.pipeline->fixed, ~0U, &image);
+        status = iso_pipeline_apply(&pass, &image);
     *record = (iso_record){.image = image};
     reading->channels = 0;
     return status;

@@ -21,6 +21,7 @@ static const iso_option table[] = {
 enum {
     BLOCK = 128, /* pixels; as many greys of GREY_BITS fit an int32_t */
     GREY_BITS = 23,
+    FAR_OUTSIDE = 16, /* of [0, 1]: noise or a filter does not get there */
 };
 
 static inline float clip(float value) {
@@ -92,12 +93,21 @@ ISO_VECTORIZED static void turn_hues(float *values, size_t pixels, float turns) 
     }
 }
 
+ISO_VECTORIZED static bool has_other_scale(const float *values, size_t count) {
+    int found = 0;
+#pragma omp simd reduction(| : found)
+    for (size_t i = 0; i < count; i++)
+        found |= fabsf(values[i]) > FAR_OUTSIDE;
+    return found;
+}
+
 static float draw_factor(double spread, uint32_t word) {
     return (float)iso_draw_between(1 - spread, 1 + spread, word);
 }
 
 static iso_status apply(const iso_transform_call *call, iso_image *image, iso_error *error) {
     const settings *self = call->options;
+    bool may_be_unscaled = image->depth == ISO_DEPTH_FLOAT;
     float *values = iso_image_to_floats(image, call->destination, call->scratch);
     if (!values)
         return iso_fail_memory(error);
@@ -105,6 +115,10 @@ static iso_status apply(const iso_transform_call *call, iso_image *image, iso_er
     iso_random_fill(&call->random, 0, words, 4);
     bool colour = image->shape.channels == 3;
     size_t count = (size_t)iso_sample_shape_size(image->shape), pixels = colour ? count / 3 : count;
+    if (may_be_unscaled && has_other_scale(values, count))
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "its values lie far outside [0, 1], to which random_color clips; store the array as "
+                        "uint8, or put rescale before random_color");
     scale_about(values, count, 0, draw_factor(self->brightness, words[0]));
     if (self->contrast > 0)
         scale_about(values, count, mean_grey(values, pixels, colour), draw_factor(self->contrast, words[1]));
@@ -118,6 +132,7 @@ static iso_status apply(const iso_transform_call *call, iso_image *image, iso_er
 const iso_transform iso_transform_random_color = {
     .name = "random_color",
     .kind = ISO_TRANSFORM_AUGMENTATION,
+    .paints = true,
     .options = table,
     .options_bytes = sizeof(settings),
     .apply = apply,

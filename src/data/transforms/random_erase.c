@@ -51,6 +51,7 @@ static iso_status apply(const iso_transform_call *call, iso_image *image, iso_er
 const iso_transform iso_transform_random_erase = {
     .name = "random_erase",
     .kind = ISO_TRANSFORM_AUGMENTATION,
+    .paints = true,
     .options = table,
     .options_bytes = sizeof(settings),
     .prepare = prepare,
