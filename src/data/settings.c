@@ -101,8 +101,13 @@ static iso_status adopt_splits(iso_node *node, const iso_data_settings *settings
                                iso_error *error) {
     char *paths[ISO_SPLITS];
     iso_status status = iso_source_find_splits(settings->splits[ISO_SPLIT_TRAIN], folder, paths, error);
+    const iso_node *target = iso_node_get(node, "target");
+    bool needs_labels = !target || (target->text && iso_word_equal(target->text, "label"));
     for (int split = 0; split < ISO_SPLITS; split++) {
-        if (status == ISO_OK && paths[split] && !settings->splits[split])
+        /* Competitions give their test images without labels. */
+        bool unlabelled =
+            split == ISO_SPLIT_TEST && needs_labels && paths[split] && iso_folder_is_flat(paths[split]);
+        if (status == ISO_OK && paths[split] && !settings->splits[split] && !unlabelled)
             status = iso_node_set(node, iso_split_name(split), iso_node_scalar("%s", paths[split]), error);
         free(paths[split]);
     }

@@ -44,7 +44,9 @@ static iso_status resolve(const iso_node *node, const char *folder, char **path,
         return iso_fail_memory(error);
     *path = tidy_path(joined);
     if (!*path) {
-        iso_node_error_set(node, error, "cannot open %s: %s", joined, strerror(errno));
+        bool number = text[strspn(text, "0123456789.,% ")] == '\0' && strpbrk(text, ".,%");
+        iso_node_error_set(node, error, "cannot open %s: %s%s", joined, strerror(errno),
+                           number ? "; a fraction is written like 0.1, without quotes" : "");
         if (error)
             error->status = ISO_ERROR_IO;
     }

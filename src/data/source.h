@@ -58,6 +58,9 @@ iso_status iso_source_find_splits(const iso_node *node, const char *folder, char
 /* The same for a path: folders such as train/ and val/, or IDX files named as MNIST's are. */
 iso_status iso_folder_find_splits(const char *path, char *paths[ISO_SPLITS], iso_error *error);
 
+/* Whether it is a folder that holds images, and no folders that could label them. */
+bool iso_folder_is_flat(const char *path);
+
 /* Whether a folder entry is hidden, or the litter of an operating system. */
 bool iso_folder_ignores(const char *name);
 

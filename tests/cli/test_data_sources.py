@@ -53,6 +53,37 @@ def test_split_folders_are_no_classes(tmp_path):
     assert dump(tmp_path, {"train": "set"}, eval="set", split="test").names("test") == ["a/4.png"]
 
 
+def test_training_and_testing_are_splits_too(tmp_path):
+    make_files(tmp_path / "set", "Training/a/1.png", "Training/b/2.png", "testing/b/3.png")
+    got = dump(tmp_path, {"train": "set"})
+    assert (got.report["description"]["classes"], got.names("test")) == (["a", "b"], ["b/3.png"])
+
+
+def test_a_folder_without_images_does_not_make_train_a_class(tmp_path):
+    make_files(tmp_path / "set", "train/a/1.png", "train/b/2.png", "runs/set/summary.json")
+    assert dump(tmp_path, {"train": "set"}).names() == ["a/1.png", "b/2.png"]
+
+
+def test_a_test_folder_without_classes_serves_only_where_no_label_is_needed(tmp_path):
+    make_files(tmp_path / "set", "train/a/1.png", "train/b/2.png", "test/3.png")
+    assert dump(tmp_path, {"train": "set"}).names("test") == []
+    assert dump(tmp_path, unlabelled("set")).names("test") == ["3.png"]
+    assert "no class folders" in refusal(tmp_path, {"train": "set", "test": "set/test"}, DATA)
+
+
+def test_two_folders_for_one_split_are_refused(tmp_path):
+    make_files(tmp_path / "set", "train/a/1.png", "train/b/2.png", "val/a/3.png", "validation/b/4.png")
+    assert "2 folders that could be data.validation" in refusal(tmp_path, {"train": "set"}, DATA)
+    got = dump(tmp_path, {"train": "set/train", "validation": "set/validation"})
+    assert got.names("validation") == ["b/4.png"]
+
+
+@pytest.mark.parametrize("fraction", ["20%", "0,2", "0.2"])
+def test_a_fraction_that_reads_as_a_path_gets_a_hint(tmp_path, fraction):
+    make_files(tmp_path / "set", "a/1.png", "b/2.png")
+    assert "written like 0.1" in refusal(tmp_path, {"train": "set", "validation": fraction}, IO)
+
+
 def test_train_may_be_a_class(tmp_path):
     make_files(tmp_path / "set", "train/1.png", "car/1.png")
     assert dump(tmp_path, {"train": "set"}).report["description"]["classes"] == ["car", "train"]
