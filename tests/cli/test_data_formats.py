@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import support
 from data_support import DATA, dump, levels, refusal, unlabelled
-from image_files import encode, oriented, png, png_chunk, pnm, random_samples, shallow_files, tiff
+from image_files import bmp, encode, oriented, png, png_chunk, pnm, random_samples, shallow_files, tiff
 from PIL import Image, ImageOps
 
 pytestmark = pytest.mark.filterwarnings("ignore:Palette images")
@@ -147,6 +147,13 @@ def with_height_in_dnl(content):
     return (
         content[:at] + b"\0\0" + content[at + 2 : -2] + b"\xff\xdc\0\4" + content[at : at + 2] + b"\xff\xd9"
     )
+
+
+def test_bmp_runs_keep_to_their_rows(tmp_path):
+    palette = b"".join(bytes([i, i, i, 0]) for i in range(256))
+    past_the_end, empty, jump_past = b"\0\4\1\2\3\4\0\0", b"\0\0", b"\1\5\0\2\4\0\1\6\0\0"
+    content = bmp(4, 3, 8, past_the_end + empty + jump_past + b"\3\7\0\1", 1, palette)
+    assert decode_one(tmp_path, content)[::-1, :, 0].tolist() == [[1, 2, 3], [0, 0, 0], [5, 0, 0], [7, 7, 7]]
 
 
 UNSUPPORTED = {
