@@ -43,6 +43,8 @@ typedef struct {
     int processes, threads;
     int loader_threads; /* -1 when not given */
     const char *hosts, *device, *out;
+    const char *from;
+    bool accept_changes;
     bool json, fresh, help;
 } iso_arguments;
 

@@ -49,7 +49,8 @@ static void started(void *context, const iso_run_outline *outline) {
     iso_console *console = context;
     iso_launch_note(ISO_NOTE_BEGAN, "");
     const char *terminal = getenv("TERM");
-    console->progress = (iso_progress){.steps = outline->steps, .epochs = outline->epochs};
+    console->progress = (iso_progress){
+        .steps = outline->steps, .epochs = outline->epochs, .last.seconds = outline->seconds_done};
     console->terminal = iso_terminal_columns() > 0 && !(terminal && strcmp(terminal, "dumb") == 0);
     console->unicode = speaks_utf8();
     console->next_seconds = iso_clock_seconds() + (console->terminal ? 0 : FIRST_LINE_SECONDS);
@@ -64,6 +65,9 @@ static void started(void *context, const iso_run_outline *outline) {
     fprintf(stderr, "model    %" PRId64 " parameters\n", outline->parameters);
     if (outline->moved_to)
         fprintf(stderr, "The earlier run is now in %s.\n", outline->moved_to);
+    if (outline->resumed_from)
+        fprintf(stderr, "Resuming at step %" PRId64 ", from the checkpoint in %s.\n", outline->steps_done,
+                outline->resumed_from);
     iso_print_launch_warning(outline->workers);
 }
 

@@ -19,7 +19,7 @@ static int conclude(iso_status status, bool speaks, const iso_error *error) {
     if (!status)
         return 0;
     if (speaks)
-        fprintf(stderr, "isotrain: error: %s\n", error->message);
+        fprintf(stderr, "isotrain: %s%s\n", status == ISO_STOPPED ? "" : "error: ", error->message);
     return status == ISO_ERROR_USAGE ? EXIT_USAGE : status == ISO_STOPPED ? EXIT_STOPPED : EXIT_FAILED;
 }
 

@@ -1,6 +1,8 @@
 /* isotrain train */
 #include "cli/console.h"
 #include "cli/job.h"
+#include "cli/signals.h"
+#include "core/file.h"
 #include "train/run_folder.h"
 
 #include <inttypes.h>
@@ -11,6 +13,7 @@ typedef struct {
     const iso_arguments *arguments;
     iso_recipe *recipe;
     const char *run_folder;
+    iso_stop *stop;
 } training;
 
 static void print_result(const char *split, const iso_result *result) {
@@ -40,17 +43,21 @@ static void print_for_people(const iso_summary *summary, const char *model_path)
     printf("model       %s (fingerprint %s)\n%s\n", model_path, summary->fingerprint, verdict);
 }
 
+/* The JSON is the file's, since a run that was already done has kept only that. */
 static iso_status print_summary(const training *job, const iso_summary *summary, iso_error *error) {
     bool json = job->arguments->json;
-    char *text = json ? iso_summary_to_json(summary) : iso_run_file_path(job->run_folder, ISO_RUN_MODEL);
-    if (!text)
-        return iso_fail_memory(error);
-    if (json)
+    char *path = iso_run_file_path(job->run_folder, json ? ISO_RUN_SUMMARY : ISO_RUN_MODEL), *text = NULL;
+    size_t size = 0;
+    iso_status status = path ? ISO_OK : iso_fail_memory(error);
+    if (!status && json)
+        status = iso_file_read(path, SIZE_MAX / 2, &text, &size, error);
+    if (!status && json)
         fputs(text, stdout);
-    else
-        print_for_people(summary, text);
+    else if (!status)
+        print_for_people(summary, path);
     free(text);
-    return iso_flush_output(error);
+    free(path);
+    return status ? status : iso_flush_output(error);
 }
 
 static iso_status train(void *context, const iso_workers *workers, iso_error *error) {
@@ -59,13 +66,25 @@ static iso_status train(void *context, const iso_workers *workers, iso_error *er
     iso_train_options options = {.workers = workers,
                                  .recipe = job->recipe,
                                  .run_folder = job->run_folder,
+                                 .from = job->arguments->from,
                                  .fresh = job->arguments->fresh,
+                                 .accept_changes = job->arguments->accept_changes,
+                                 .settings = job->arguments->settings.items,
+                                 .setting_count = job->arguments->settings.count,
+                                 .stop = job->stop,
                                  .observer = iso_console_observer(&console)};
     iso_summary summary;
-    iso_status status = iso_train(&options, &summary, error);
+    bool was_done = false;
+    iso_status status = iso_train(&options, &summary, &was_done, error);
     iso_console_clear(&console);
     if (status)
         return status;
+    if (was_done && workers->rank == 0)
+        fprintf(stderr, "The run in %s is done. Raise train.%s to go on, or add --fresh to start over.\n",
+                job->run_folder,
+                summary.ended_by == ISO_END_MAX_STEPS ? "max_steps"
+                : summary.ended_by == ISO_END_EPOCHS  ? "epochs"
+                                                      : "patience with --accept-changes");
     status = workers->rank == 0 ? print_summary(job, &summary, error) : ISO_OK;
     return iso_group_agree(workers->group, status, error);
 }
@@ -73,7 +92,8 @@ static iso_status train(void *context, const iso_workers *workers, iso_error *er
 static int run(const iso_arguments *arguments) {
     const char *path = arguments->operands.items[0];
     char *default_folder = iso_run_folder_default(path);
-    training context = {arguments, NULL, arguments->out ? arguments->out : default_folder};
+    training context = {arguments, NULL, arguments->out ? arguments->out : default_folder,
+                        iso_signals_watch()};
     iso_job job = {train, &context, ISO_GROUP_TIMEOUT_SECONDS};
     iso_error error = {0};
     if (!default_folder)

@@ -1,6 +1,7 @@
 #include "report/metrics.h"
 
 #include "core/memory.h"
+#include "report/json.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,17 +14,27 @@
 struct iso_metrics {
     char *path;
     int descriptor;
+    iso_metrics_mark end;
 };
 
-iso_status iso_metrics_open(const char *path, iso_metrics **metrics, iso_error *error) {
+/* The hash is FNV-1a, whose whole state is its value. */
+static const iso_metrics_mark beginning = {0, 0xcbf29ce484222325};
+static const uint64_t hash_prime = 0x100000001b3;
+
+static iso_status fail_writing(const iso_metrics *metrics, iso_error *error) {
+    return iso_fail(error, ISO_ERROR_IO, "cannot write %s: %s", metrics->path, strerror(errno));
+}
+
+iso_status iso_metrics_create(const char *path, const char *name, iso_metrics **metrics, iso_error *error) {
     iso_metrics *opened = *metrics = calloc(1, sizeof *opened);
     if (!opened)
         return iso_fail_memory(error);
-    opened->descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    opened->end = beginning;
+    opened->descriptor = open(path, O_RDWR | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666);
     iso_status status = ISO_OK;
     if (opened->descriptor < 0)
-        status = iso_fail(error, ISO_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
-    opened->path = strdup(path);
+        status = iso_fail(error, ISO_ERROR_IO, "cannot write %s: %s", name, strerror(errno));
+    opened->path = strdup(name);
     if (!status && !opened->path)
         status = iso_fail_memory(error);
     if (status) {
@@ -42,17 +53,94 @@ void iso_metrics_close(iso_metrics *metrics) {
     free(metrics);
 }
 
-static iso_status append(iso_metrics *metrics, const char *line, iso_error *error) {
-    for (size_t left = strlen(line); left > 0;) {
-        ssize_t written = write(metrics->descriptor, line, left);
-        if (written < 0 && errno == EINTR)
-            continue;
-        if (written < 0)
-            return iso_fail(error, ISO_ERROR_IO, "cannot write %s: %s", metrics->path, strerror(errno));
-        line += written;
-        left -= (size_t)written;
+iso_metrics_mark iso_metrics_end(const iso_metrics *metrics) {
+    return metrics->end;
+}
+
+static iso_status cut_back(iso_metrics *metrics, iso_metrics_mark mark, iso_error *error) {
+    metrics->end = mark;
+    return ftruncate(metrics->descriptor, mark.bytes) == 0 ? ISO_OK : fail_writing(metrics, error);
+}
+
+/* All of the bytes or none, so that a full disk leaves no torn line. */
+static iso_status append_bytes(iso_metrics *metrics, const char *bytes, size_t size, iso_error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(metrics->descriptor, bytes + done, size - done);
+        if (written >= 0) {
+            done += (size_t)written;
+        } else if (errno != EINTR) {
+            iso_status status = fail_writing(metrics, error);
+            cut_back(metrics, metrics->end, NULL);
+            return status;
+        }
     }
+    for (size_t i = 0; i < size; i++)
+        metrics->end.hash = (metrics->end.hash ^ (unsigned char)bytes[i]) * hash_prime;
+    metrics->end.bytes += (int64_t)size;
     return ISO_OK;
+}
+
+static iso_status append(iso_metrics *metrics, const char *line, iso_error *error) {
+    return append_bytes(metrics, line, strlen(line), error);
+}
+
+/* Stops short where the source cannot be read. */
+static iso_status copy_from(iso_metrics *metrics, int source, int64_t bytes, iso_error *error) {
+    char block[1 << 15];
+    iso_status status = ISO_OK;
+    while (!status && metrics->end.bytes < bytes) {
+        size_t wanted = (size_t)ISO_MIN((int64_t)sizeof block, bytes - metrics->end.bytes);
+        ssize_t got = pread(source, block, wanted, metrics->end.bytes);
+        if (got > 0)
+            status = append_bytes(metrics, block, (size_t)got, error);
+        else if (got == 0 || errno != EINTR)
+            break;
+    }
+    return status;
+}
+
+iso_status iso_metrics_restore(iso_metrics *metrics, const char *path, iso_metrics_mark mark, bool *whole,
+                               iso_error *error) {
+    int source = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    iso_status status = source < 0 ? ISO_OK : copy_from(metrics, source, mark.bytes, error);
+    if (source >= 0)
+        close(source);
+    *whole = metrics->end.bytes == mark.bytes && metrics->end.hash == mark.hash;
+    return status || *whole ? status : cut_back(metrics, beginning, error);
+}
+
+iso_status iso_metrics_salvage(iso_metrics *metrics, const char *path, int64_t step, int64_t validated_step,
+                               iso_error *error) {
+    FILE *source = fopen(path, "re");
+    if (!source)
+        return ISO_OK;
+    iso_status status = ISO_OK;
+    int64_t last[] = {0, 0}, most[] = {step, validated_step};
+    for (char line[1024]; !status && fgets(line, sizeof line, source);) {
+        json_t *object = strchr(line, '\n') ? json_loads(line, 0, NULL) : NULL;
+        int64_t found = json_integer_value(json_object_get(object, "step"));
+        int kind = json_object_get(object, "validation") != NULL;
+        json_decref(object);
+        if (found > last[kind] && found <= most[kind]) {
+            last[kind] = found;
+            status = append(metrics, line, error);
+        }
+    }
+    fclose(source);
+    return status;
+}
+
+iso_status iso_metrics_follow(iso_metrics *copy, const iso_metrics *source, int64_t bytes, iso_error *error) {
+    iso_status status = copy_from(copy, source->descriptor, bytes, error);
+    if (!status && copy->end.bytes < bytes)
+        return iso_fail(error, ISO_ERROR_IO, "cannot read all of %s", source->path);
+    return status;
+}
+
+iso_status iso_metrics_sync(const iso_metrics *metrics, iso_error *error) {
+    if (fsync(metrics->descriptor) == 0)
+        return ISO_OK;
+    return iso_fail(error, ISO_ERROR_IO, "cannot sync %s: %s", metrics->path, strerror(errno));
 }
 
 iso_status iso_metrics_add_step(iso_metrics *metrics, const iso_step_record *record, iso_error *error) {

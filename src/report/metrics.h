@@ -15,8 +15,31 @@ typedef struct {
 
 typedef struct iso_metrics iso_metrics;
 
-iso_status iso_metrics_open(const char *path, iso_metrics **metrics, iso_error *error);
+/* A place in the log: the number of bytes before it, and their hash. */
+typedef struct {
+    int64_t bytes;
+    uint64_t hash;
+} iso_metrics_mark;
+
+/* Starts an empty log at `path`. Messages call it `name`. */
+iso_status iso_metrics_create(const char *path, const char *name, iso_metrics **metrics, iso_error *error);
 void iso_metrics_close(iso_metrics *metrics);
+
+iso_metrics_mark iso_metrics_end(const iso_metrics *metrics);
+
+/* Fills an empty log from the one at `path`, up to `mark`. If that has other bytes or too few, `*whole` is
+ * false and the log stays empty. */
+iso_status iso_metrics_restore(iso_metrics *metrics, const char *path, iso_metrics_mark mark, bool *whole,
+                               iso_error *error);
+
+/* Fills an empty log with the sound lines at `path`, for steps and validations up to those given. */
+iso_status iso_metrics_salvage(iso_metrics *metrics, const char *path, int64_t step, int64_t validated_step,
+                               iso_error *error);
+
+/* Extends `copy` to the first `bytes` of `source`. In this call and the next, another thread may be adding
+ * lines to the log that is const. */
+iso_status iso_metrics_follow(iso_metrics *copy, const iso_metrics *source, int64_t bytes, iso_error *error);
+iso_status iso_metrics_sync(const iso_metrics *metrics, iso_error *error);
 
 /* Allocates nothing. */
 iso_status iso_metrics_add_step(iso_metrics *metrics, const iso_step_record *record, iso_error *error);

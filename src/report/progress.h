@@ -4,7 +4,7 @@
 
 #include "report/metrics.h"
 
-/* Set `steps` and `epochs`, and zero the rest. */
+/* Set `steps`, `epochs` and, for a resumed run, `last.seconds`, and zero the rest. */
 typedef struct {
     int64_t steps, epochs; /* planned */
     iso_step_record last;

@@ -1,6 +1,7 @@
 #include "report/summary.h"
 
 #include "core/memory.h"
+#include "core/scalar.h"
 #include "report/json.h"
 
 #include <stdio.h>
@@ -9,6 +10,8 @@
 enum {
     SUMMARY_VERSION = 1
 };
+
+static const char *const reasons[] = {"epochs", "max_steps", "patience", NULL};
 
 double iso_summary_samples_per_second(const iso_summary *summary) {
     return summary->seconds > 0 ? (double)summary->samples / summary->seconds : 0;
@@ -41,12 +44,11 @@ void iso_summary_verdict(const iso_summary *summary, char *text, size_t size) {
 }
 
 char *iso_summary_to_json(const iso_summary *summary) {
-    static const char *const reasons[] = {"epochs", "max_steps", "patience"};
     const iso_time_shares *time = &summary->time;
     char verdict[256];
     iso_summary_verdict(summary, verdict, sizeof verdict);
     /* clang-format off */
-    json_t *object = json_pack("{si sI sI sf sf ss so so s{sf sf sf sf} ss sI sI ss sI sI si si ss sI}",
+    json_t *object = json_pack("{si sI sI sf sf ss so so s{sf sf sf sf} ss sI sI ss sI sI si si ss sI s{sI sf sf sf}}",
         "version", SUMMARY_VERSION,
         "steps", (json_int_t)summary->steps,
         "samples", (json_int_t)summary->samples,
@@ -66,10 +68,58 @@ char *iso_summary_to_json(const iso_summary *summary) {
         "processes", summary->processes,
         "threads", summary->threads,
         "numerics", summary->numerics,
-        "peak_memory_bytes", (json_int_t)summary->peak_memory_bytes);
+        "peak_memory_bytes", (json_int_t)summary->peak_memory_bytes,
+        "checkpoints", "count", (json_int_t)summary->checkpoints.count,
+                       "pause_seconds", summary->checkpoints.pause_seconds,
+                       "writer_seconds", summary->checkpoints.writer_seconds,
+                       "writer_processor_seconds", summary->checkpoints.writer_processor_seconds);
     /* clang-format on */
     char *json = iso_json_finish(object, JSON_INDENT(2));
     char *text = json ? iso_format("%s\n", json) : NULL;
     free(json);
     return text;
+}
+
+static double number_at(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static iso_result read_result(const json_t *object) {
+    return (iso_result){.samples = json_integer_value(json_object_get(object, "samples")),
+                        .loss = number_at(object, "loss"),
+                        .has_labels = json_object_get(object, "accuracy") != NULL,
+                        .accuracy = number_at(object, "accuracy"),
+                        .balanced_accuracy = number_at(object, "balanced_accuracy"),
+                        .psnr = number_at(object, "psnr"),
+                        .input_psnr = number_at(object, "input_psnr")};
+}
+
+bool iso_summary_from_json(const char *text, iso_summary *summary) {
+    json_t *object = json_loads(text, 0, NULL), *validation = NULL, *test = NULL;
+    json_int_t steps = 0, samples = 0, skipped = 0, kept_step = 0;
+    const char *fingerprint = NULL, *reason = NULL;
+    iso_time_shares time = {0};
+    /* clang-format off */
+    bool sound = json_unpack(object, "{sI sI sI sI ss ss so so s{sF sF sF sF}}",
+        "steps", &steps, "samples", &samples, "skipped", &skipped, "kept_step", &kept_step,
+        "fingerprint", &fingerprint, "ended_by", &reason, "validation", &validation, "test", &test,
+        "time", "data", &time.data, "compute", &time.compute,
+                "communication", &time.communication, "other", &time.other) == 0;
+    /* clang-format on */
+    int ended_by = sound ? iso_word_find(reason, reasons) : -1;
+    if (ended_by >= 0) {
+        *summary = (iso_summary){.steps = steps,
+                                 .samples = samples,
+                                 .skipped = skipped,
+                                 .kept_step = kept_step,
+                                 .ended_by = (iso_end_reason)ended_by,
+                                 .seconds = number_at(object, "seconds"),
+                                 .validation = read_result(validation),
+                                 .test = read_result(test),
+                                 .time = time};
+        snprintf(summary->fingerprint, sizeof summary->fingerprint, "%s", fingerprint);
+    }
+    json_decref(object);
+    return ended_by >= 0;
 }

@@ -10,6 +10,13 @@ typedef struct {
     double data, compute, communication, other;
 } iso_time_shares;
 
+/* What the checkpoints of the last launch cost. */
+typedef struct {
+    int64_t count;
+    double pause_seconds;                            /* of the training thread */
+    double writer_seconds, writer_processor_seconds; /* in the background */
+} iso_checkpoint_costs;
+
 typedef enum {
     ISO_END_EPOCHS,
     ISO_END_MAX_STEPS,
@@ -29,6 +36,7 @@ typedef struct {
     int64_t batch, micro_batch;
     int64_t peak_memory_bytes; /* the largest resident size of any process */
     char numerics[64];
+    iso_checkpoint_costs checkpoints;
 } iso_summary;
 
 double iso_summary_samples_per_second(const iso_summary *summary);
@@ -38,5 +46,8 @@ void iso_summary_verdict(const iso_summary *summary, char *text, size_t size);
 
 /* Ends in a newline; NULL when memory runs out. The caller frees it. */
 char *iso_summary_to_json(const iso_summary *summary);
+
+/* Reads back the steps, scores and times, which is what a person is shown. False if the text is damaged. */
+bool iso_summary_from_json(const char *text, iso_summary *summary);
 
 #endif

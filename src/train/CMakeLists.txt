@@ -1,1 +1,1 @@
-isotrain_module(train PACKAGES libxxhash)
+isotrain_module(train PACKAGES jansson libxxhash)

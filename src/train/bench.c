@@ -48,11 +48,11 @@ static iso_status time_steps(iso_trainer *trainer, double seconds, iso_bench_res
         return ISO_OK;
     iso_status (*step)(iso_trainer *, int64_t *, iso_error *) = trains ? train_step : load_step;
     iso_status status = ISO_OK;
-    iso_step_loader_start(trainer->loader, 0, trainer->end_step);
+    iso_step_loader_start(trainer->loader, 0, iso_trainer_end_step(trainer));
     for (int64_t i = 0, uncounted = 0; i < WARMUP_STEPS && !status; i++)
         status = step(trainer, &uncounted, error);
     double started = iso_clock_seconds(), processor_before = iso_clock_process_seconds();
-    while (!status && mine->seconds < seconds && trainer->state.step < trainer->end_step) {
+    while (!status && mine->seconds < seconds && trainer->state.step < iso_trainer_end_step(trainer)) {
         status = step(trainer, &mine->samples, error);
         mine->seconds = iso_clock_seconds() - started;
         if (!status && trains)

@@ -33,6 +33,7 @@ static iso_status hash_recipe(const iso_recipe *recipe, uint64_t *hash, iso_erro
     for (int split = 0; split < ISO_SPLITS; split++)
         iso_node_remove(data, iso_split_name(split));
     iso_node_remove(iso_node_get(data, "target"), "folder");
+    iso_node_remove(iso_node_get(copy, "checkpoint"), "mirror");
     char *text = copy ? iso_node_to_json(copy) : NULL;
     iso_node_destroy(copy);
     if (!text)
@@ -42,18 +43,23 @@ static iso_status hash_recipe(const iso_recipe *recipe, uint64_t *hash, iso_erro
     return ISO_OK;
 }
 
+void iso_trainer_describe_numerics(const iso_trainer *trainer, char *text, size_t size) {
+    uint64_t build_hash = 0;
+    dl_iterate_phdr(hash_notes, &build_hash);
+    snprintf(text, size, ISO_VERSION " (%08" PRIx32 ") on %s", (uint32_t)build_hash,
+             iso_program_numerics(trainer->program));
+}
+
 iso_status iso_trainer_compare_processes(const iso_trainer *trainer, iso_error *warning, iso_error *error) {
     iso_group *group = trainer->workers->group;
     const int64_t *samples = trainer->info->samples;
-    uint64_t build_hash = 0, recipe_hash = 0;
-    dl_iterate_phdr(hash_notes, &build_hash);
+    uint64_t recipe_hash = 0;
     iso_status status = iso_group_agree(group, hash_recipe(trainer->recipe, &recipe_hash, error), error);
     if (status)
         return status;
 
     char numerics[160], files[96], recipe[32];
-    snprintf(numerics, sizeof numerics, ISO_VERSION " (%08" PRIx32 ") on %s", (uint32_t)build_hash,
-             iso_program_numerics(trainer->program));
+    iso_trainer_describe_numerics(trainer, numerics, sizeof numerics);
     snprintf(files, sizeof files, "%" PRId64 " samples (%016" PRIx64 ")",
              samples[ISO_SPLIT_TRAIN] + samples[ISO_SPLIT_VALIDATION] + samples[ISO_SPLIT_TEST],
              trainer->info->hash);

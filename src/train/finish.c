@@ -14,18 +14,18 @@
 /* Leaves the kept weights in the program and, on rank 0, in the model file. */
 static iso_status keep_weights(iso_trainer *trainer, iso_summary *summary, iso_error *error) {
     iso_device *device = trainer->workers->device;
-    iso_train_state *state = &trainer->state;
+    iso_run_progress *state = &trainer->state;
     int64_t count = trainer->network.graph->weight_count;
-    bool keep_best = state->best_weights && state->best_step > 0;
+    bool keep_best = trainer->best_weights && state->best_step > 0;
     summary->kept_step = keep_best ? state->best_step : state->step;
     summary->validation = keep_best ? state->best : trainer->latest;
 
     iso_status status = ISO_OK;
     if (keep_best) {
-        device->upload(device, state->weights, state->best_weights, (size_t)count);
-        status = iso_program_load_weights(trainer->program, state->weights, error);
+        device->upload(device, trainer->weights, trainer->best_weights, (size_t)count);
+        status = iso_program_load_weights(trainer->program, trainer->weights, error);
     }
-    device->download(device, trainer->host_weights, state->weights, (size_t)count);
+    device->download(device, trainer->host_weights, trainer->weights, (size_t)count);
     if (!status)
         status = device->wait(device, error);
     if (status)
@@ -34,8 +34,11 @@ static iso_status keep_weights(iso_trainer *trainer, iso_summary *summary, iso_e
              iso_weights_fingerprint(trainer->host_weights, count).text);
     if (!trainer->folder)
         return ISO_OK;
-    return iso_saved_model_write(trainer->folder->paths[ISO_RUN_MODEL], trainer->recipe, trainer->data,
-                                 &trainer->network, trainer->host_weights, error);
+    status = iso_saved_model_write(trainer->folder->staged[ISO_RUN_MODEL], trainer->recipe, trainer->data,
+                                   &trainer->network, trainer->host_weights, error);
+    if (!status)
+        status = iso_run_folder_publish(trainer->folder, ISO_RUN_MODEL, error);
+    return iso_run_folder_explain(trainer->folder, status, error);
 }
 
 static iso_status score_test(iso_trainer *trainer, iso_result *result, iso_error *error) {
@@ -52,7 +55,7 @@ static iso_status score_test(iso_trainer *trainer, iso_result *result, iso_error
 
 /* Where the loader's threads have no cores of their own, they take time from the compute threads. That
  * time counts as data's. */
-static iso_status measure_shares(const iso_trainer *trainer, iso_time_shares *shares, iso_error *error) {
+iso_status iso_trainer_measure_times(const iso_trainer *trainer, iso_run_times *times, iso_error *error) {
     iso_team_time teams = {0};
     for (int i = 0; i < trainer->teams; i++) {
         teams.data += trainer->team_times[i].data;
@@ -65,9 +68,19 @@ static iso_status measure_shares(const iso_trainer *trainer, iso_time_shares *sh
     double seconds[] = {teams.data + taken, teams.compute - taken + threads * updating,
                         threads * trainer->waiting_seconds, threads * trainer->step_seconds};
     iso_status status = iso_workers_add(trainer->workers, seconds, ISO_COUNT(seconds), error);
-    double all = seconds[3];
+    const iso_run_times *earlier = &trainer->earlier;
+    *times = (iso_run_times){earlier->data + seconds[0], earlier->compute + seconds[1],
+                             earlier->communication + seconds[2], earlier->all + seconds[3],
+                             earlier->seconds + trainer->step_seconds};
+    return status;
+}
+
+static iso_status measure_shares(const iso_trainer *trainer, iso_time_shares *shares, iso_error *error) {
+    iso_run_times times;
+    iso_status status = iso_trainer_measure_times(trainer, &times, error);
+    double all = times.all;
     if (all > 0) {
-        *shares = (iso_time_shares){seconds[0] / all, seconds[1] / all, seconds[2] / all, 0};
+        *shares = (iso_time_shares){times.data / all, times.compute / all, times.communication / all, 0};
         shares->other = fmax(1 - shares->data - shares->compute - shares->communication, 0);
     }
     return status;
@@ -83,26 +96,30 @@ static iso_status measure_memory(const iso_workers *workers, int64_t *bytes, iso
 }
 
 static iso_end_reason end_reason(const iso_trainer *trainer) {
-    if (trainer->state.step == trainer->steps_per_epoch * trainer->recipe->train.epochs)
+    if (iso_trainer_place(trainer) >= trainer->plan_steps)
         return ISO_END_EPOCHS;
     return iso_trainer_out_of_patience(trainer) ? ISO_END_PATIENCE : ISO_END_MAX_STEPS;
 }
 
 static iso_status write_summary(const iso_run_folder *folder, const iso_summary *summary, iso_error *error) {
     char *text = iso_summary_to_json(summary);
-    iso_status status = text ? iso_file_replace(folder->paths[ISO_RUN_SUMMARY], text, strlen(text), error)
+    iso_status status = text ? iso_file_replace(folder->staged[ISO_RUN_SUMMARY], text, strlen(text), error)
                              : iso_fail_memory(error);
     free(text);
-    return status;
+    if (!status)
+        status = iso_run_folder_publish(folder, ISO_RUN_SUMMARY, error);
+    return iso_run_folder_explain(folder, status, error);
 }
 
 iso_status iso_trainer_finish(iso_trainer *trainer, iso_summary *summary, iso_error *error) {
     const iso_workers *workers = trainer->workers;
     *summary = (iso_summary){.steps = trainer->state.step,
-                             .samples = iso_plan_samples_before(&trainer->plan, trainer->state.step),
+                             .samples = trainer->state.samples,
                              .skipped = trainer->state.skipped,
                              .ended_by = end_reason(trainer),
-                             .seconds = trainer->step_seconds,
+                             .seconds = trainer->earlier.seconds + trainer->step_seconds,
+                             .checkpoints = {trainer->saves, trainer->saving_seconds, trainer->writer.seconds,
+                                             trainer->writer.processor_seconds},
                              .processes = workers->ranks,
                              .threads = workers->total_threads,
                              .batch = trainer->plan.batch,

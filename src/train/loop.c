@@ -3,6 +3,7 @@
 #include "train/trainer.h"
 
 #include "core/clock.h"
+#include "core/memory.h"
 
 #include <inttypes.h>
 
@@ -11,7 +12,7 @@ static iso_status run_micro_batch(iso_trainer *trainer, int worker, iso_team *te
     double asked = iso_clock_seconds();
     iso_micro_batch batch;
     iso_status status =
-        iso_step_loader_acquire(trainer->loader, worker, trainer->state.step, leaf, &batch, error);
+        iso_step_loader_acquire(trainer->loader, worker, iso_trainer_place(trainer), leaf, &batch, error);
     if (status)
         return status;
     double loaded = iso_clock_seconds(), processor_before = iso_clock_thread_seconds();
@@ -47,31 +48,34 @@ static void run_team(void *context, int worker, iso_team *team) {
 /* Finishes the sum over all processes, and moves the weights by it. */
 static iso_status update_weights(iso_trainer *trainer, double rate, iso_leaf_record *total,
                                  iso_error *error) {
-    iso_status status = iso_sum_finish(trainer->sum, total, NULL, error);
+    iso_status status = iso_sum_finish(trainer->sum, total, &trainer->votes, error);
     if (status)
         return status;
     iso_update update = {
         .step = trainer->state.step, .rate = rate, .loss = total->loss, .weight = total->weight};
-    status = iso_optimizer_update(trainer->optimizer, &update, trainer->state.weights, error);
+    status = iso_optimizer_update(trainer->optimizer, &update, trainer->weights, error);
     if (!status)
-        iso_program_load_weights(trainer->program, trainer->state.weights, &trainer->untold);
+        iso_program_load_weights(trainer->program, trainer->weights, &trainer->untold);
     return status;
 }
 
 iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_error *error) {
     const iso_workers *workers = trainer->workers;
     const iso_recipe *recipe = trainer->recipe;
-    iso_train_state *state = &trainer->state;
-    double rate = trainer->base_rate * iso_schedule_factor(&recipe->schedule, state->step,
+    iso_run_progress *state = &trainer->state;
+    double rate = trainer->base_rate * iso_schedule_factor(&recipe->schedule, iso_trainer_place(trainer),
                                                            trainer->steps_per_epoch, recipe->train.epochs);
     double started = iso_clock_seconds(), waited = iso_group_wait_seconds(workers->group);
     double background = iso_step_loader_background_seconds(trainer->loader);
 
     iso_sum_begin(trainer->sum, step->micro_batches);
+    trainer->votes = iso_trainer_watch_folder(trainer, started) ? ISO_VOTE_SAVE : 0;
     if (trainer->untold.status)
         iso_sum_fail(trainer->sum, -1, &trainer->untold);
     iso_pool_run_teams(workers->pool, iso_workers_teams(workers, step->micro_batches), run_team, trainer);
     double computed = iso_clock_seconds();
+    if (trainer->options && atomic_load(&trainer->options->stop->requested))
+        trainer->votes |= ISO_VOTE_STOP;
     iso_leaf_record total = {0};
     iso_status status = update_weights(trainer, rate, &total, error);
     if (status == ISO_ERROR_NUMERIC)
@@ -79,6 +83,7 @@ iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_erro
     if (status)
         return status;
     state->step++;
+    state->samples += step->samples;
     state->skipped += (int64_t)total.skipped;
 
     double ended = iso_clock_seconds();
@@ -92,7 +97,7 @@ iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_erro
                                   .samples = step->samples,
                                   .loss = total.weight > 0 ? total.loss / total.weight : 0,
                                   .learning_rate = rate,
-                                  .seconds = trainer->step_seconds};
+                                  .seconds = trainer->earlier.seconds + trainer->step_seconds};
         iso_metrics_add_step(trainer->metrics, &record, &trainer->untold);
         trainer->observer.stepped(trainer->observer.context, &record);
         trainer->step_seconds += iso_clock_seconds() - ended;
@@ -100,8 +105,7 @@ iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_erro
     return ISO_OK;
 }
 
-/* Collective. Shares a failure that only this process has met. */
-static iso_status tell(iso_trainer *trainer, iso_error *error) {
+iso_status iso_trainer_tell(iso_trainer *trainer, iso_error *error) {
     if (trainer->untold.status)
         *error = trainer->untold;
     return iso_group_agree(trainer->workers->group, trainer->untold.status, error);
@@ -120,7 +124,9 @@ static bool is_better(iso_monitor monitor, const iso_result *result, const iso_r
 
 /* Counts the latest validation towards the best model and the patience. */
 static bool judge(iso_trainer *trainer) {
-    iso_train_state *state = &trainer->state;
+    iso_run_progress *state = &trainer->state;
+    state->validation = trainer->latest;
+    state->validated_step = state->step;
     if (state->best_step > 0 && !is_better(trainer->recipe->train.monitor, &trainer->latest, &state->best)) {
         state->stale_validations++;
         return false;
@@ -129,8 +135,8 @@ static bool judge(iso_trainer *trainer) {
     state->best_step = state->step;
     state->stale_validations = 0;
     iso_device *device = trainer->workers->device;
-    if (state->best_weights)
-        device->download(device, state->best_weights, state->weights,
+    if (trainer->best_weights)
+        device->download(device, trainer->best_weights, trainer->weights,
                          (size_t)trainer->network.graph->weight_count);
     return true;
 }
@@ -138,8 +144,8 @@ static bool judge(iso_trainer *trainer) {
 /* One outside the schedule is only reported, so that where a run stops does not change what it keeps. */
 static iso_status validate(iso_trainer *trainer, bool scheduled, iso_error *error) {
     int64_t step = trainer->state.step;
-    int64_t epoch = step > 0 ? (step - 1) / trainer->steps_per_epoch + 1 : 0;
-    iso_status status = tell(trainer, error);
+    int64_t epoch = iso_divide_up(iso_trainer_place(trainer), trainer->steps_per_epoch);
+    iso_status status = iso_trainer_tell(trainer, error);
     if (!status)
         status = iso_scorer_run(trainer->validator, &trainer->latest, error);
     if (status == ISO_ERROR_NUMERIC)
@@ -155,31 +161,76 @@ static iso_status validate(iso_trainer *trainer, bool scheduled, iso_error *erro
     return ISO_OK;
 }
 
-iso_status iso_trainer_loop(iso_trainer *trainer, iso_error *error) {
-    iso_train_state *state = &trainer->state;
+/* A validation that a signal cut short is still due when the run resumes. */
+static iso_status validate_if_due(iso_trainer *trainer, iso_error *error) {
+    const iso_run_progress *state = &trainer->state;
     int every = trainer->recipe->train.validate_every;
-    iso_status status = ISO_OK;
-    iso_step_loader_start(trainer->loader, state->step, trainer->end_step);
-    while (!status && state->step < trainer->end_step && !iso_trainer_out_of_patience(trainer)) {
-        iso_step step = iso_plan_step(&trainer->plan, state->step);
-        status = iso_trainer_step(trainer, &step, error);
-        bool due = every == ISO_EVERY_EPOCH ? step.ends_epoch : state->step % every == 0;
-        if (!status && due && trainer->validator)
-            status = validate(trainer, true, error);
-    }
-    if (!status && trainer->validator && trainer->latest_step != state->step)
-        status = validate(trainer, false, error);
-    return status ? status : tell(trainer, error);
+    bool due = every == ISO_EVERY_EPOCH ? iso_trainer_place(trainer) % trainer->steps_per_epoch == 0
+                                        : state->step % every == 0;
+    return due && trainer->validator && state->validated_step < state->step ? validate(trainer, true, error)
+                                                                            : ISO_OK;
 }
 
-iso_status iso_train(const iso_train_options *options, iso_summary *summary, iso_error *error) {
-    iso_trainer trainer = {
-        .workers = options->workers, .recipe = options->recipe, .observer = options->observer};
-    iso_status status = iso_trainer_setup(&trainer, options->run_folder, options->fresh, error);
+/* The pause counts as training time, so that the speed shows it. */
+static iso_status save_if_due(iso_trainer *trainer, iso_error *error) {
+    int64_t every = trainer->recipe->checkpoint.every_steps;
+    if (!(trainer->votes & ISO_VOTE_SAVE) && (every == 0 || trainer->state.step % every != 0))
+        return ISO_OK;
+    double before = trainer->saving_seconds;
+    iso_status status = iso_trainer_save(trainer, error);
+    trainer->step_seconds += trainer->saving_seconds - before;
+    return status;
+}
+
+static iso_status take_steps(iso_trainer *trainer, iso_error *error) {
+    iso_status status = validate_if_due(trainer, error);
+    if (!status && iso_trainer_has_steps_left(trainer))
+        iso_step_loader_start(trainer->loader, iso_trainer_place(trainer),
+                              iso_trainer_end_step(trainer) + trainer->state.shift);
+    while (!status && iso_trainer_has_steps_left(trainer)) {
+        iso_step step = iso_plan_step(&trainer->plan, iso_trainer_place(trainer));
+        status = iso_trainer_step(trainer, &step, error);
+        if (!status)
+            status = trainer->votes & ISO_VOTE_STOP ? ISO_STOPPED : validate_if_due(trainer, error);
+        if (!status)
+            status = save_if_due(trainer, error);
+    }
+    return status;
+}
+
+/* The last checkpoint comes before a validation outside the schedule, so that a run that goes on from it
+ * has the log of an unbroken one. */
+iso_status iso_trainer_loop(iso_trainer *trainer, iso_error *error) {
+    iso_status ending = take_steps(trainer, error);
+    if (ending && ending != ISO_STOPPED)
+        return ending;
+    iso_status status = iso_trainer_save(trainer, error);
     if (!status)
+        status = iso_trainer_flush(trainer, error);
+    if (status || ending)
+        return status ? status : ending;
+    if (trainer->validator && trainer->latest_step != trainer->state.step)
+        status = validate(trainer, false, error);
+    return status ? status : iso_trainer_tell(trainer, error);
+}
+
+iso_status iso_train(const iso_train_options *options, iso_summary *summary, bool *was_done,
+                     iso_error *error) {
+    iso_trainer trainer = {.workers = options->workers,
+                           .recipe = options->recipe,
+                           .options = options,
+                           .observer = options->observer};
+    *was_done = false;
+    iso_status status = iso_trainer_setup(&trainer, summary, was_done, error);
+    if (!status && !*was_done) {
         status = iso_trainer_loop(&trainer, error);
-    if (!status)
-        status = iso_trainer_finish(&trainer, summary, error);
+        if (!status)
+            status = iso_trainer_finish(&trainer, summary, error);
+        if (status == ISO_STOPPED)
+            iso_error_set(error, status,
+                          "stopped by a signal, and saved at step %" PRId64 "; the same command goes on",
+                          trainer.state.step);
+    }
     iso_trainer_release(&trainer);
     return status;
 }

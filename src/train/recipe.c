@@ -26,7 +26,7 @@ enum {
 
 typedef struct {
     int64_t seed;
-    iso_node *data, *model, *loss, *optimizer, *schedule, *train, *distribute;
+    iso_node *data, *model, *loss, *optimizer, *schedule, *train, *checkpoint, *distribute;
 } sections;
 
 static const iso_option section_table[] = {
@@ -37,6 +37,7 @@ static const iso_option section_table[] = {
     {"optimizer", ISO_OPTION_NODE, offsetof(sections, optimizer), "{}", 0, 0, NULL},
     {"schedule", ISO_OPTION_NODE, offsetof(sections, schedule), "{}", 0, 0, NULL},
     {"train", ISO_OPTION_NODE, offsetof(sections, train), "{}", 0, 0, NULL},
+    {"checkpoint", ISO_OPTION_NODE, offsetof(sections, checkpoint), "{}", 0, 0, NULL},
     {"distribute", ISO_OPTION_NODE, offsetof(sections, distribute), "{}", 0, 0, NULL},
     {0},
 };
@@ -77,11 +78,23 @@ static const iso_option distribute_table[] = {
     {0},
 };
 
+typedef struct {
+    iso_node *every;
+    int keep;
+    const char *mirror;
+} checkpoint_keys;
+
+static const iso_option checkpoint_table[] = {
+    {"every", ISO_OPTION_NODE, offsetof(checkpoint_keys, every), "5m", 0, 0, NULL},
+    {"keep", ISO_OPTION_INT, offsetof(checkpoint_keys, keep), "2", 1, 1000, NULL},
+    {"mirror", ISO_OPTION_TEXT, offsetof(checkpoint_keys, mirror), "", 0, 0, NULL},
+    {0},
+};
+
 /* Keys of features that this version lacks, so that they are not taken for slips of the hand. */
 static const struct {
     const char *section, *key, *remedy;
 } missing_features[] = {
-    {NULL, "checkpoint", "remove it"},
     {"model", "name", "write the model as a list of layers"},
     {"model", "weights", "remove it"},
     {"model", "freeze", "remove it"},
@@ -95,10 +108,10 @@ static const struct {
 static iso_status refuse_missing_features(const iso_node *root, iso_error *error) {
     for (size_t i = 0; i < ISO_COUNT(missing_features); i++) {
         const char *section = missing_features[i].section, *key = missing_features[i].key;
-        const iso_node *node = iso_node_get(section ? iso_node_get(root, section) : root, key);
+        const iso_node *node = iso_node_get(iso_node_get(root, section), key);
         if (node)
-            return iso_node_fail(node, error, "this version of isotrain does not support %s%s%s; %s",
-                                 section ? section : "", section ? "." : "", key, missing_features[i].remedy);
+            return iso_node_fail(node, error, "this version of isotrain does not support %s.%s; %s", section,
+                                 key, missing_features[i].remedy);
     }
     return ISO_OK;
 }
@@ -179,6 +192,40 @@ static iso_status read_train(iso_recipe *recipe, iso_error *error) {
     return status;
 }
 
+/* The mirror may not exist yet, so only the folder that its path starts from is resolved. */
+static iso_status read_mirror(iso_recipe *recipe, iso_node *node, iso_error *error) {
+    if (!*node->text || strstr(node->text, "://"))
+        return iso_node_fail(node, error,
+                             "checkpoint.mirror must be a folder; mount a bucket to use it as one");
+    iso_status status = ISO_OK;
+    if (node->text[0] != '/') {
+        char base[PATH_MAX];
+        bool from_flag = node->origin && strncmp(node->origin, "--", 2) == 0;
+        if (!realpath(from_flag ? "." : recipe->folder, base))
+            return iso_node_fail(node, error, "checkpoint.mirror cannot be resolved; give an absolute path");
+        status = iso_node_assign(node, iso_node_scalar("%s/%s", base, node->text), error);
+    }
+    recipe->checkpoint.mirror = node->text;
+    return status;
+}
+
+static iso_status read_checkpoint(iso_recipe *recipe, iso_node *node, iso_error *error) {
+    iso_checkpoint_settings *settings = &recipe->checkpoint;
+    checkpoint_keys keys = {0};
+    iso_status status = iso_options_read(checkpoint_table, "checkpoint", node, &keys, error);
+    if (status)
+        return status;
+    *settings = (iso_checkpoint_settings){.keep = keys.keep};
+    const char *every = keys.every->text ? keys.every->text : "";
+    bool sound = *every && strchr("smh", every[strlen(every) - 1])
+                     ? !read_duration(keys.every, &settings->every_seconds, NULL)
+                     : iso_integer_parse(every, &settings->every_steps) && settings->every_steps > 0;
+    if (!sound)
+        return iso_node_fail(keys.every, error,
+                             "checkpoint.every must be a number of steps, or a time such as 30s, 5m or 1h");
+    return keys.mirror ? read_mirror(recipe, iso_node_get(node, "mirror"), error) : ISO_OK;
+}
+
 static iso_status read_sections(iso_recipe *recipe, iso_error *error) {
     sections found = {0};
     distribution distribute = {0};
@@ -199,6 +246,8 @@ static iso_status read_sections(iso_recipe *recipe, iso_error *error) {
         status = iso_schedule_read(found.schedule, &recipe->schedule, error);
     if (!status)
         status = read_train(recipe, error);
+    if (!status)
+        status = read_checkpoint(recipe, found.checkpoint, error);
     if (!status)
         status = iso_options_read(distribute_table, "distribute", found.distribute, &distribute, error);
     recipe->restarts = distribute.restarts;
@@ -256,6 +305,49 @@ static const char *follow_pack(const char *path, char buffer[PATH_MAX]) {
     return is_pack && access(buffer, F_OK) == 0 ? buffer : path;
 }
 
+static iso_status read_root(iso_recipe *recipe, const char *const *settings, int setting_count,
+                            bool reads_model, iso_error *error) {
+    iso_status status = expand_short_forms(recipe->root, error);
+    for (int i = 0; !status && i < setting_count; i++) {
+        status = iso_setting_apply(recipe->root, settings[i], error);
+        if (!status)
+            status = expand_short_forms(recipe->root, error);
+    }
+    if (!status)
+        status = reads_model ? read_sections(recipe, error) : read_all_but_model(recipe, error);
+    if (!status)
+        status = explain_column(recipe, error);
+    return status;
+}
+
+static iso_status remember_choice(iso_recipe *recipe, iso_error *error) {
+    iso_node *copy = iso_node_copy(recipe->root);
+    iso_node_remove(iso_node_get(copy, "data"), "train");
+    recipe->chosen = copy ? iso_node_to_json(copy) : NULL;
+    iso_node_destroy(copy);
+    return recipe->chosen ? ISO_OK : iso_fail_memory(error);
+}
+
+iso_status iso_recipe_keep_choice(iso_recipe *recipe, const char *chosen, const char *const *settings,
+                                  int setting_count, iso_error *error) {
+    if (!recipe->chosen || !*chosen || strcmp(chosen, recipe->chosen) == 0)
+        return ISO_OK;
+    iso_recipe now = *recipe;
+    *recipe = (iso_recipe){.folder = now.folder, .chosen = strdup(chosen)};
+    free(now.chosen);
+    iso_status status = recipe->chosen
+                            ? iso_node_parse(chosen, strlen(chosen), "--the recipe chosen for the folder",
+                                             &recipe->root, error)
+                            : iso_fail_memory(error);
+    iso_node *data = iso_node_get(recipe->root, "data");
+    if (!status && (!data || data->kind != ISO_NODE_MAP))
+        status = iso_fail(error, ISO_ERROR_DATA, "the checkpoint's recipe has no data");
+    if (!status)
+        status = iso_node_set(data, "train", iso_node_copy(iso_node_get(now.data, "train")), error);
+    iso_node_destroy(now.root);
+    return status ? status : read_root(recipe, settings, setting_count, true, error);
+}
+
 static iso_status load(const char *path, const char *const *settings, int setting_count, bool reads_model,
                        iso_recipe **recipe, iso_error *error) {
     iso_recipe *loaded = calloc(1, sizeof *loaded);
@@ -271,17 +363,10 @@ static iso_status load(const char *path, const char *const *settings, int settin
     if (!status)
         status =
             bare ? iso_folder_recipe(path, &loaded->root, error) : parse_file(path, &loaded->root, error);
+    if (!status && bare)
+        status = remember_choice(loaded, error);
     if (!status)
-        status = expand_short_forms(loaded->root, error);
-    for (int i = 0; !status && i < setting_count; i++) {
-        status = iso_setting_apply(loaded->root, settings[i], error);
-        if (!status)
-            status = expand_short_forms(loaded->root, error);
-    }
-    if (!status)
-        status = reads_model ? read_sections(loaded, error) : read_all_but_model(loaded, error);
-    if (!status)
-        status = explain_column(loaded, error);
+        status = read_root(loaded, settings, setting_count, reads_model, error);
     if (status)
         iso_recipe_destroy(loaded);
     *recipe = status ? NULL : loaded;
@@ -315,6 +400,7 @@ void iso_recipe_destroy(iso_recipe *recipe) {
     if (!recipe)
         return;
     iso_node_destroy(recipe->root);
+    free(recipe->chosen);
     free(recipe->folder);
     free(recipe);
 }

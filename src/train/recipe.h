@@ -37,12 +37,21 @@ typedef struct {
 } iso_train_settings;
 
 typedef struct {
+    int64_t every_steps; /* one of these two is 0 */
+    double every_seconds;
+    int keep;
+    const char *mirror; /* an absolute path, borrowed from the recipe's nodes; or NULL */
+} iso_checkpoint_settings;
+
+typedef struct {
     iso_node *root;
+    char *chosen; /* for a bare folder: the recipe chosen, as JSON, without the path and before --set */
     char *folder; /* what relative paths start from */
     int64_t seed;
     iso_train_settings train;
     iso_optimizer_settings optimizer;
     iso_schedule schedule;
+    iso_checkpoint_settings checkpoint;
     double timeout_seconds;
     int restarts;
     /* Borrowed from `root`. `layers` is NULL until iso_recipe_complete if the recipe names no model. */
@@ -59,6 +68,10 @@ iso_status iso_recipe_load_without_model(const char *path, const char *const *se
 iso_status iso_recipe_load_keeping_model(const char *path, const char *const *settings, int setting_count,
                                          iso_recipe **recipe, iso_error *error);
 void iso_recipe_destroy(iso_recipe *recipe);
+
+/* For a bare folder, puts an earlier launch's `chosen` (unless "") in place of the recipe chosen now. */
+iso_status iso_recipe_keep_choice(iso_recipe *recipe, const char *chosen, const char *const *settings,
+                                  int setting_count, iso_error *error);
 
 /* Settles what depends on the data and the job: the default model, and the batch from batch_per_worker.
  * Refuses keys that the data cannot serve. */

@@ -3,20 +3,23 @@
 #include "core/file.h"
 #include "core/memory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static const char *const file_names[ISO_RUN_FILES] = {
     [ISO_RUN_MODEL] = "model.safetensors", [ISO_RUN_SUMMARY] = "summary.json",
     [ISO_RUN_METRICS] = "metrics.jsonl",   [ISO_RUN_RECIPE] = "recipe.yaml",
-    [ISO_RUN_SPLITS] = "splits.csv",
+    [ISO_RUN_SPLITS] = "splits.csv",       [ISO_RUN_CHECKPOINTS] = "checkpoints",
 };
+
+#define CHECKPOINT_NAME "step-%09" PRId64 ".safetensors"
 
 char *iso_run_file_path(const char *folder, iso_run_file file) {
     size_t length = strlen(folder);
@@ -37,27 +40,114 @@ char *iso_run_folder_default(const char *recipe_path) {
     return folder;
 }
 
-/* The system releases the lock when the process ends, however it ends. Some cluster file systems have
- * no locks at all, which is no reason to refuse to train there. */
-static iso_status lock(iso_run_folder *folder, const char *path, iso_error *error) {
-    char *lock_path = iso_format("%s/.lock", path);
-    if (!lock_path)
-        return iso_fail_memory(error);
-    iso_status status = ISO_OK;
-    folder->lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (folder->lock < 0)
-        status = iso_fail(error, ISO_ERROR_IO, "cannot write in %s: %s; choose another folder with --out",
-                          path, strerror(errno));
-    else if (flock(folder->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        status = iso_fail(error, ISO_ERROR_IO,
-                          "another job is using %s; wait for it, or choose another folder with --out", path);
-    free(lock_path);
+static iso_status fail_system(iso_error *error, const char *action, const char *path) {
+    return iso_fail(error, ISO_ERROR_IO, "cannot %s %s: %s", action, path, strerror(errno));
+}
+
+void iso_run_checkpoint_path(const char *folder, int64_t step, char path[PATH_MAX]) {
+    snprintf(path, PATH_MAX, "%s/%s/" CHECKPOINT_NAME, folder, file_names[ISO_RUN_CHECKPOINTS], step);
+}
+
+iso_status iso_run_find_checkpoint(const char *folder, int64_t before, int64_t *step, iso_error *error) {
+    char path[PATH_MAX], name[64];
+    snprintf(path, sizeof path, "%s/%s", folder, file_names[ISO_RUN_CHECKPOINTS]);
+    *step = -1;
+    DIR *list = opendir(path);
+    if (!list)
+        return errno == ENOENT ? ISO_OK : fail_system(error, "list", path);
+    const struct dirent *entry = NULL;
+    while (errno = 0, (entry = readdir(list))) {
+        int64_t found = strtoll(entry->d_name + strcspn(entry->d_name, "0123456789"), NULL, 10);
+        snprintf(name, sizeof name, CHECKPOINT_NAME, found);
+        if (found < before && strcmp(name, entry->d_name) == 0)
+            *step = ISO_MAX(*step, found);
+    }
+    iso_status status = errno ? fail_system(error, "list", path) : ISO_OK;
+    closedir(list);
     return status;
 }
 
-static bool holds(const iso_run_folder *folder, iso_run_file file) {
-    struct stat facts;
-    return lstat(folder->paths[file], &facts) == 0;
+/* Some network and object file systems cannot sync a folder. */
+static iso_status sync_folder(const char *path, iso_error *error) {
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool synced = folder >= 0 && (fsync(folder) == 0 || errno == EINVAL || errno == ENOTSUP);
+    iso_status status = synced ? ISO_OK : fail_system(error, "sync", path);
+    if (folder >= 0)
+        close(folder);
+    return status;
+}
+
+iso_status iso_run_folder_explain(const iso_run_folder *folder, iso_status status, iso_error *error) {
+    iso_status lost = status ? iso_claim_check(&folder->claim, folder->path, error) : ISO_OK;
+    return lost ? lost : status;
+}
+
+static iso_status put_in_place(const char *staged, const char *path, const char *parent, iso_error *error) {
+    if (rename(staged, path) == 0)
+        return sync_folder(parent, error);
+    iso_status status = fail_system(error, "put in place", path);
+    unlink(staged);
+    return status;
+}
+
+iso_status iso_run_folder_publish(const iso_run_folder *folder, iso_run_file file, iso_error *error) {
+    return put_in_place(folder->staged[file], folder->paths[file], folder->path, error);
+}
+
+static iso_status discard(const iso_run_folder *folder, const char *path, iso_error *error) {
+    char staged[PATH_MAX];
+    snprintf(staged, sizeof staged, "%s/discarded", folder->claim.staging);
+    if (rename(path, staged) != 0)
+        return errno == ENOENT ? iso_claim_check(&folder->claim, folder->path, error)
+                               : fail_system(error, "remove", path);
+    unlink(staged);
+    return ISO_OK;
+}
+
+iso_status iso_run_folder_remove(const iso_run_folder *folder, iso_run_file file, iso_error *error) {
+    return discard(folder, folder->paths[file], error);
+}
+
+iso_status iso_run_folder_add_checkpoint(const iso_run_folder *folder, int64_t step, int keep,
+                                         iso_error *error) {
+    const char *parent = folder->paths[ISO_RUN_CHECKPOINTS];
+    char path[PATH_MAX];
+    iso_run_checkpoint_path(folder->path, step, path);
+    iso_status status = mkdir(parent, 0777) == 0 ? sync_folder(folder->path, error) : ISO_OK;
+    if (!status)
+        status = put_in_place(folder->staged[ISO_RUN_CHECKPOINTS], path, parent, error);
+    for (int64_t kept = 1; !status; kept++) {
+        status = iso_run_find_checkpoint(folder->path, step, &step, error);
+        if (status || step < 0)
+            break;
+        iso_run_checkpoint_path(folder->path, step, path);
+        if (kept >= keep)
+            status = discard(folder, path, error);
+    }
+    return status;
+}
+
+/* The run folder by way of the staging folder: a path that leads nowhere after a takeover. It serves files
+ * that must survive a kill, which they would not inside the staging folder. */
+static char *guarded_path(const iso_run_folder *folder) {
+    return iso_format("%s/../..", folder->claim.staging);
+}
+
+iso_status iso_run_folder_reject_checkpoints(const iso_run_folder *folder, int64_t step, iso_error *error) {
+    char *guarded = guarded_path(folder);
+    iso_status status = guarded ? ISO_OK : iso_fail_memory(error);
+    for (int64_t found = INT64_MAX; !status;) {
+        status = iso_run_find_checkpoint(folder->path, found, &found, error);
+        if (status || found <= step)
+            break;
+        char path[PATH_MAX], rejected[PATH_MAX + 16];
+        iso_run_checkpoint_path(guarded, found, path);
+        snprintf(rejected, sizeof rejected, "%s.damaged", path);
+        if (rename(path, rejected) != 0)
+            status = fail_system(error, "rename", path);
+    }
+    free(guarded);
+    return status;
 }
 
 /* Makes the first of PATH.old-1, PATH.old-2, ... that does not exist. */
@@ -81,50 +171,63 @@ static iso_status create_sibling(const char *path, char **sibling, iso_error *er
 }
 
 /* Only the run's own files move, since the folder may be one that holds other things too. */
-static iso_status move_aside(iso_run_folder *folder, const char *path, iso_error *error) {
-    iso_status status = create_sibling(path, &folder->moved_to, error);
+static iso_status move_aside(iso_run_folder *folder, const bool *held, iso_error *error) {
+    char *guarded = guarded_path(folder);
+    iso_status status =
+        guarded ? create_sibling(folder->path, &folder->moved_to, error) : iso_fail_memory(error);
     for (int file = 0; !status && file < ISO_RUN_FILES; file++) {
-        char *to = iso_run_file_path(folder->moved_to, file);
-        if (!to)
+        char *from = iso_run_file_path(guarded, file), *to = iso_run_file_path(folder->moved_to, file);
+        if (!from || !to)
             status = iso_fail_memory(error);
-        else if (rename(folder->paths[file], to) != 0 && errno != ENOENT)
+        else if (held[file] && rename(from, to) != 0)
             status = iso_fail(error, ISO_ERROR_IO, "cannot move %s to %s: %s", folder->paths[file], to,
                               strerror(errno));
+        free(from);
         free(to);
     }
+    free(guarded);
     return status;
 }
 
-static iso_status make_room(iso_run_folder *folder, const char *path, bool fresh, iso_error *error) {
+iso_status iso_run_folder_clear(iso_run_folder *folder, bool force, iso_error *error) {
+    int64_t step = -1;
+    iso_status status = iso_run_find_checkpoint(folder->path, INT64_MAX, &step, error);
+    bool held[ISO_RUN_FILES] = {[ISO_RUN_CHECKPOINTS] = step >= 0};
+    struct stat facts = {0};
+    for (int file = ISO_RUN_MODEL; file < ISO_RUN_FILES; file++)
+        held[file] = lstat(folder->paths[file], &facts) == 0;
     int first = 0;
-    while (first < ISO_RUN_FILES && !holds(folder, first))
+    while (first < ISO_RUN_FILES && !held[first])
         first++;
-    if (first == ISO_RUN_FILES)
+    if (status || first == ISO_RUN_FILES)
+        return status;
+    bool saved_nothing = first > ISO_RUN_SUMMARY && held[ISO_RUN_METRICS];
+    if (saved_nothing && facts.st_size == 0)
         return ISO_OK;
-    bool abandoned = first == ISO_RUN_METRICS;
-    if (!fresh && !abandoned)
-        return iso_fail(error, ISO_ERROR_USAGE,
-                        "%s already holds a run's %s; add --fresh to move that run aside, or choose another "
-                        "folder with --out",
-                        path, file_names[first]);
-    return move_aside(folder, path, error);
+    if (!force && !saved_nothing)
+        return iso_fail(
+            error, ISO_ERROR_USAGE,
+            "%s already holds a run's %s%s; add --fresh to move that run aside, or choose another "
+            "folder",
+            folder->path, file_names[first], step < 0 ? ", but no checkpoint to go on from" : "");
+    return move_aside(folder, held, error);
 }
 
-iso_status iso_run_folder_claim(const char *path, bool fresh, iso_run_folder **folder, iso_error *error) {
+iso_status iso_run_folder_claim(const char *path, iso_run_folder **folder, iso_error *error) {
     iso_run_folder *claimed = *folder = calloc(1, sizeof *claimed);
     if (!claimed)
         return iso_fail_memory(error);
-    claimed->lock = -1;
-    iso_status status = iso_folder_create(path, error);
+    claimed->claim.lock = -1;
+    claimed->path = strdup(path);
+    iso_status status = claimed->path ? iso_folder_create(path, error) : iso_fail_memory(error);
+    if (!status)
+        status = iso_claim_take(path, &claimed->claim, error);
     for (int file = 0; !status && file < ISO_RUN_FILES; file++) {
         claimed->paths[file] = iso_run_file_path(path, file);
-        if (!claimed->paths[file])
+        claimed->staged[file] = iso_run_file_path(claimed->claim.staging, file);
+        if (!claimed->paths[file] || !claimed->staged[file])
             status = iso_fail_memory(error);
     }
-    if (!status)
-        status = lock(claimed, path, error);
-    if (!status)
-        status = make_room(claimed, path, fresh, error);
     if (status) {
         iso_run_folder_close(claimed);
         *folder = NULL;
@@ -135,10 +238,12 @@ iso_status iso_run_folder_claim(const char *path, bool fresh, iso_run_folder **f
 void iso_run_folder_close(iso_run_folder *folder) {
     if (!folder)
         return;
-    if (folder->lock >= 0)
-        close(folder->lock);
-    for (int file = 0; file < ISO_RUN_FILES; file++)
+    iso_claim_release(&folder->claim);
+    for (int file = 0; file < ISO_RUN_FILES; file++) {
         free(folder->paths[file]);
+        free(folder->staged[file]);
+    }
+    free(folder->path);
     free(folder->moved_to);
     free(folder);
 }

@@ -1,30 +1,55 @@
-/* The folder that a run writes to. One process of a job owns it. */
+/* The folder that a run writes to, or its mirror. One process of a job owns it (train/claim.h). */
 #ifndef ISO_TRAIN_RUN_FOLDER_H
 #define ISO_TRAIN_RUN_FOLDER_H
 
-#include "core/error.h"
+#include "train/claim.h"
 
-#include <stdbool.h>
+#include <limits.h>
+#include <stddef.h>
 
+/* In the order in which they move aside: metrics.jsonl marks the others as a run's, so it goes last. */
 typedef enum {
+    ISO_RUN_CHECKPOINTS,
     ISO_RUN_MODEL,
     ISO_RUN_SUMMARY,
-    ISO_RUN_METRICS,
     ISO_RUN_RECIPE,
     ISO_RUN_SPLITS,
+    ISO_RUN_METRICS,
     ISO_RUN_FILES,
 } iso_run_file;
 
 typedef struct {
-    char *paths[ISO_RUN_FILES];
-    char *moved_to; /* where an earlier run went, else NULL */
-    int lock;
+    char *path;
+    char *paths[ISO_RUN_FILES];  /* to read */
+    char *staged[ISO_RUN_FILES]; /* to write, and then publish */
+    char *moved_to;              /* where an earlier run went, else NULL */
+    iso_claim claim;
 } iso_run_folder;
 
-/* Creates and locks the folder. An earlier run in it is moved aside if `fresh` is set or if it never
- * saved a model, and is otherwise an error. Closing releases the lock. */
-iso_status iso_run_folder_claim(const char *path, bool fresh, iso_run_folder **folder, iso_error *error);
+/* Creates the folder if need be, and takes it as iso_claim_take does. Closing releases it. */
+iso_status iso_run_folder_claim(const char *path, iso_run_folder **folder, iso_error *error);
 void iso_run_folder_close(iso_run_folder *folder);
+
+/* Prepares for a new run. An earlier one is moved aside if `force` is set or if it has saved nothing, and is
+ * otherwise an error. */
+iso_status iso_run_folder_clear(iso_run_folder *folder, bool force, iso_error *error);
+
+iso_status iso_run_folder_publish(const iso_run_folder *folder, iso_run_file file, iso_error *error);
+iso_status iso_run_folder_remove(const iso_run_folder *folder, iso_run_file file, iso_error *error);
+
+/* Returns `status`, unless that is a failure and a takeover is its cause. */
+iso_status iso_run_folder_explain(const iso_run_folder *folder, iso_status status, iso_error *error);
+
+/* Publishes staged[ISO_RUN_CHECKPOINTS] as that step's, and then deletes all but the newest `keep`. */
+iso_status iso_run_folder_add_checkpoint(const iso_run_folder *folder, int64_t step, int keep,
+                                         iso_error *error);
+
+/* Renames the checkpoints after `step` to NAME.damaged. */
+iso_status iso_run_folder_reject_checkpoints(const iso_run_folder *folder, int64_t step, iso_error *error);
+
+/* These need no claim. `*step` is the newest checkpoint's step below `before`, or -1. */
+iso_status iso_run_find_checkpoint(const char *folder, int64_t before, int64_t *step, iso_error *error);
+void iso_run_checkpoint_path(const char *folder, int64_t step, char path[PATH_MAX]);
 
 /* These return a new string, or NULL when memory runs out. */
 char *iso_run_file_path(const char *folder, iso_run_file file);

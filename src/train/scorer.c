@@ -175,7 +175,9 @@ static void score_share(void *context, int worker, iso_team *team) {
         sums found = {0};
         iso_error error;
         iso_status status =
-            iso_step_loader_acquire(scorer->loader, worker, scorer->round, leaf, &batch, &error);
+            scorer->options.stop && atomic_load(scorer->options.stop)
+                ? iso_fail(&error, ISO_STOPPED, "stopped by a signal")
+                : iso_step_loader_acquire(scorer->loader, worker, scorer->round, leaf, &batch, &error);
         if (!status) {
             if (batch.samples > 0)
                 status = score_micro_batch(scorer, worker, team, &batch, &found, &error);

@@ -8,6 +8,8 @@
 #include "report/result.h"
 #include "train/workers.h"
 
+#include <stdatomic.h>
+
 typedef struct iso_scorer iso_scorer;
 
 /* The scorer borrows every pointer here for its whole life. */
@@ -17,7 +19,8 @@ typedef struct {
     iso_split split; /* not empty */
     iso_plan plan;   /* from iso_scorer_plan */
     iso_program *program;
-    int teams; /* at most the program's workers */
+    int teams;               /* at most the program's workers */
+    const atomic_bool *stop; /* may be NULL. Once it is set, a run ends soon with ISO_STOPPED */
 } iso_scorer_options;
 
 iso_plan iso_scorer_plan(int64_t samples, int micro_batch, uint64_t seed);

@@ -4,8 +4,10 @@
 #include "core/memory.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static iso_status open_data(iso_trainer *trainer, iso_error *error) {
     iso_recipe *recipe = trainer->recipe;
@@ -16,7 +18,7 @@ static iso_status open_data(iso_trainer *trainer, iso_error *error) {
     if (status)
         return status;
     trainer->info = iso_data_get_info(trainer->data);
-    return iso_recipe_complete(recipe, trainer->info, trainer->workers->total_threads, error);
+    return iso_recipe_complete(recipe, trainer->info, iso_trainer_first_threads(trainer), error);
 }
 
 static iso_status plan_steps(iso_trainer *trainer, iso_error *error) {
@@ -35,10 +37,8 @@ static iso_status plan_steps(iso_trainer *trainer, iso_error *error) {
                              "train.drop_last leaves nothing of %" PRId64 " samples with a batch of %" PRId64
                              "; lower train.batch",
                              trainer->plan.samples, train->batch);
-    if (__builtin_mul_overflow(trainer->steps_per_epoch, train->epochs, &trainer->end_step))
+    if (__builtin_mul_overflow(trainer->steps_per_epoch, train->epochs, &trainer->plan_steps))
         return iso_node_fail(iso_node_get(recipe->train_node, "epochs"), error, "train.epochs is too large");
-    if (train->max_steps != ISO_NO_MAX_STEPS)
-        trainer->end_step = ISO_MIN(trainer->end_step, train->max_steps);
     trainer->base_rate = iso_optimizer_base_rate(&recipe->optimizer, train->batch);
     trainer->teams = iso_workers_most_teams(trainer->workers, iso_plan_max_micro_batches(&trainer->plan));
     return ISO_OK;
@@ -71,7 +71,8 @@ iso_status iso_trainer_create_scorer(const iso_trainer *trainer, iso_split split
                                   .split = split,
                                   .plan = scorer_plan(trainer, split),
                                   .program = trainer->program,
-                                  .teams = trainer->teams};
+                                  .teams = trainer->teams,
+                                  .stop = trainer->options ? &trainer->options->stop->requested : NULL};
     return iso_scorer_create(&options, scorer, error);
 }
 
@@ -96,18 +97,17 @@ static iso_status compile(iso_trainer *trainer, iso_error *error) {
 
 static iso_status initialize_weights(iso_trainer *trainer, iso_error *error) {
     iso_device *device = trainer->workers->device;
-    iso_train_state *state = &trainer->state;
     size_t count = (size_t)trainer->network.graph->weight_count;
     bool keep_best = trainer->recipe->train.keep == ISO_KEEP_BEST;
     trainer->host_weights = iso_allocate(count, sizeof(float));
-    state->weights = device->allocate(device, count);
-    state->best_weights = keep_best ? iso_allocate(count, sizeof(float)) : NULL;
-    if (!trainer->host_weights || !state->weights || (keep_best && !state->best_weights))
+    trainer->weights = device->allocate(device, count);
+    trainer->best_weights = keep_best ? iso_allocate(count, sizeof(float)) : NULL;
+    if (!trainer->host_weights || !trainer->weights || (keep_best && !trainer->best_weights))
         return iso_fail_memory(error);
     iso_graph_initialize(trainer->network.graph, trainer->recipe->train.init, trainer->plan.seed,
                          trainer->host_weights);
-    device->upload(device, state->weights, trainer->host_weights, count);
-    return iso_program_load_weights(trainer->program, state->weights, error);
+    device->upload(device, trainer->weights, trainer->host_weights, count);
+    return iso_program_load_weights(trainer->program, trainer->weights, error);
 }
 
 static iso_status create_optimizer(iso_trainer *trainer, iso_error *error) {
@@ -191,73 +191,118 @@ iso_status iso_trainer_build(iso_trainer *trainer, iso_error *error) {
     return trainer->team_times ? ISO_OK : iso_fail_memory(error);
 }
 
-static iso_status open_run_folder(iso_trainer *trainer, const char *path, bool fresh, iso_error *error) {
-    iso_status status = iso_run_folder_claim(path, fresh, &trainer->folder, error);
-    if (!status)
-        status = iso_metrics_open(trainer->folder->paths[ISO_RUN_METRICS], &trainer->metrics, error);
-    return status ? status : iso_trainer_write_inputs(trainer, error);
+void iso_trainer_warn(const iso_trainer *trainer, const char *format, ...) {
+    if (trainer->workers->rank != 0)
+        return;
+    char message[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    trainer->observer.warned(trainer->observer.context, message);
 }
 
-static void announce(const iso_trainer *trainer, const char *run_folder, const iso_error *mismatch) {
+static void announce(const iso_trainer *trainer, const iso_error *mismatch) {
+    int64_t steps = ISO_MAX(iso_trainer_end_step(trainer), trainer->state.step);
     const iso_observer *observer = &trainer->observer;
     const iso_workers *workers = trainer->workers;
     iso_run_outline outline = {.workers = workers,
                                .data = trainer->info,
                                .numerics = iso_program_numerics(trainer->program),
-                               .run_folder = run_folder,
+                               .run_folder = trainer->options->run_folder,
+                               .resumed_from = trainer->origin ? trainer->origin_folder : NULL,
+                               .steps_done = trainer->state.step,
+                               .seconds_done = trainer->earlier.seconds,
                                .moved_to = trainer->folder->moved_to,
                                .parameters = trainer->network.graph->parameter_count,
                                .batch = trainer->plan.batch,
                                .micro_batch = trainer->plan.micro_batch,
                                .micro_batches = iso_plan_max_micro_batches(&trainer->plan),
-                               .steps = trainer->end_step,
-                               .epochs = iso_divide_up(trainer->end_step, trainer->steps_per_epoch),
+                               .steps = steps,
+                               .epochs =
+                                   iso_divide_up(steps + trainer->state.shift, trainer->steps_per_epoch),
                                .learning_rate = trainer->base_rate};
     observer->started(observer->context, &outline);
     if (mismatch->status)
         observer->warned(observer->context, mismatch->message);
-    if (outline.micro_batches >= workers->ranks)
-        return;
-    char message[256];
-    snprintf(message, sizeof message,
-             "%" PRId64 " of the %d processes will be idle, since a step has only %" PRId64
-             " micro-batch%s; raise train.batch, lower train.micro_batch, or use --threads in place of "
-             "processes",
-             workers->ranks - outline.micro_batches, workers->ranks, outline.micro_batches,
-             outline.micro_batches == 1 ? "" : "es");
-    observer->warned(observer->context, message);
+    if (trainer->origin && strcmp(trainer->origin->facts.numerics, trainer->numerics) != 0)
+        iso_trainer_warn(
+            trainer,
+            "the checkpoint is from isotrain %.160s and this is %s, so the weights may differ in "
+            "their last bits from an unbroken run's",
+            trainer->origin->facts.numerics, trainer->numerics);
+    if (outline.micro_batches < workers->ranks)
+        iso_trainer_warn(
+            trainer,
+            "%" PRId64 " of the %d processes will be idle, since a step has only %" PRId64
+            " micro-batch%s; raise train.batch, lower train.micro_batch, or use --threads in place of "
+            "processes",
+            workers->ranks - outline.micro_batches, workers->ranks, outline.micro_batches,
+            outline.micro_batches == 1 ? "" : "es");
 }
 
-/* The run folder comes last, so that a bad recipe neither makes one nor moves an earlier run. */
-iso_status iso_trainer_setup(iso_trainer *trainer, const char *run_folder, bool fresh, iso_error *error) {
+/* Collective. All that comes before the run folder is changed, so that a bad recipe neither makes one nor
+ * moves an earlier run. */
+static iso_status prepare(iso_trainer *trainer, iso_error *mismatch, iso_error *error) {
+    iso_group *group = trainer->workers->group;
+    iso_status status = iso_trainer_recover(trainer, error);
+    if (!status)
+        status = iso_group_agree(group, iso_trainer_build(trainer, error), error);
+    if (!status)
+        status = iso_trainer_compare_processes(trainer, mismatch, error);
+    if (status)
+        return status;
+    status = iso_trainer_restore(trainer, error);
+    if (!status && atomic_load(&trainer->options->stop->requested))
+        status = iso_fail(error, ISO_STOPPED, ISO_STOPPED_EARLY);
+    status = iso_group_agree(group, status, error);
+    atomic_store(&trainer->options->stop->heeded, true);
+    return status;
+}
+
+/* Each launch begins with a checkpoint. It fixes the run's batch and recipe, mends a lost copy, and shows
+ * before any work is done that the folder can take one. */
+iso_status iso_trainer_setup(iso_trainer *trainer, iso_summary *summary, bool *done, iso_error *error) {
     iso_group *group = trainer->workers->group;
     bool leads = trainer->workers->rank == 0;
     iso_error mismatch = {0};
     trainer->latest_step = -1;
-    iso_status status = iso_group_agree(group, iso_trainer_build(trainer, error), error);
-    if (!status)
-        status = iso_trainer_compare_processes(trainer, &mismatch, error);
+    iso_status status = prepare(trainer, &mismatch, error);
     if (status)
         return status;
-    status =
-        iso_group_agree(group, leads ? open_run_folder(trainer, run_folder, fresh, error) : ISO_OK, error);
+    *done = leads && iso_trainer_is_done(trainer, summary);
+    status = iso_group_broadcast(group, 0, done, sizeof *done, error);
+    if (status || *done)
+        return status;
+    status = iso_group_agree(group, leads ? iso_trainer_open_run(trainer, error) : ISO_OK, error);
     if (!status && trainer->folder)
-        announce(trainer, run_folder, &mismatch);
-    return status;
+        announce(trainer, &mismatch);
+    iso_checkpoint_destroy(trainer->origin);
+    trainer->origin = NULL;
+    if (!status)
+        status = iso_trainer_save(trainer, error);
+    return status ? status : iso_trainer_flush(trainer, error);
 }
 
 void iso_trainer_release(iso_trainer *trainer) {
     iso_device *device = trainer->workers->device;
+    iso_checkpoint_writer_wait(&trainer->writer, NULL, NULL);
+    for (int i = 0; i < trainer->writer.snapshot.vector_count; i++)
+        free(trainer->writer.snapshot.vectors[i].values);
+    iso_checkpoint_destroy(trainer->origin);
+    free(trainer->essence);
+    iso_metrics_close(trainer->writer.mirror_metrics);
     iso_metrics_close(trainer->metrics);
+    iso_run_folder_close(trainer->mirror);
     iso_run_folder_close(trainer->folder);
     iso_scorer_destroy(trainer->validator);
     iso_step_loader_destroy(trainer->loader);
     iso_optimizer_destroy(trainer->optimizer);
     iso_sum_destroy(trainer->sum);
     iso_program_destroy(trainer->program);
-    if (trainer->state.weights)
-        device->release(device, trainer->state.weights);
-    free(trainer->state.best_weights);
+    if (trainer->weights)
+        device->release(device, trainer->weights);
+    free(trainer->best_weights);
     free(trainer->host_weights);
     free(trainer->team_times);
     iso_network_release(&trainer->network);

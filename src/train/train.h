@@ -7,13 +7,26 @@
 #include "train/recipe.h"
 #include "train/workers.h"
 
+#include <stdatomic.h>
+
+#define ISO_STOPPED_EARLY "stopped by a signal before training began; the same command goes on"
+
+/* Starts zeroed, and is shared with a signal handler. */
+typedef struct {
+    atomic_bool requested; /* on any one process: all save after their step, and return ISO_STOPPED */
+    atomic_bool heeded;    /* set by the trainer when start-up is over, and it looks at `requested` often */
+} iso_stop;
+
 /* What a run is about to do. */
 typedef struct {
     const iso_workers *workers;
     const iso_data_info *data;
     const char *numerics;
     const char *run_folder;
-    const char *moved_to; /* where an earlier run in that folder went, else NULL */
+    const char *moved_to;     /* where an earlier run in that folder went, else NULL */
+    const char *resumed_from; /* the folder whose checkpoint it goes on from, else NULL */
+    int64_t steps_done;
+    double seconds_done;
     int64_t parameters;
     int64_t batch, micro_batch, micro_batches; /* the last: the most in a step */
     int64_t steps, epochs;                     /* after max_steps */
@@ -33,12 +46,18 @@ typedef struct {
     const iso_workers *workers;
     iso_recipe *recipe;
     const char *run_folder;
-    bool fresh;
+    const char *from; /* the run to branch off, or NULL */
+    bool fresh, accept_changes;
+    const char *const *settings; /* what the recipe was loaded with */
+    int setting_count;
+    iso_stop *stop;
     iso_observer observer;
 } iso_train_options;
 
-/* Collective: every process gets the same status and message. */
-iso_status iso_train(const iso_train_options *options, iso_summary *summary, iso_error *error);
+/* Collective: every process gets the same status and message. Starts the run or resumes it. If it had already
+ * finished, `*was_done` is set and rank 0's `summary` is as iso_summary_from_json gives it. */
+iso_status iso_train(const iso_train_options *options, iso_summary *summary, bool *was_done,
+                     iso_error *error);
 
 /* Collective, likewise. `model_path` is a run folder or a model file. Without `data_path` it must be a
  * run, which is scored on its test split, else on its validation split. `*split` is that split's name,

@@ -1,24 +1,21 @@
-/* The trainer's parts, shared by setup.c, loop.c and finish.c. */
+/* The trainer's parts, shared by the files that set it up, run it, save it and finish it. */
 #ifndef ISO_TRAIN_TRAINER_H
 #define ISO_TRAIN_TRAINER_H
 
 #include "optim/optimizer.h"
 #include "train/bench.h"
+#include "train/changes.h"
+#include "train/checkpoint_writer.h"
 #include "train/network.h"
 #include "train/run_folder.h"
 #include "train/scorer.h"
 #include "train/train.h"
 
-/* With the optimizer's slots, all that a run needs in order to go on. It is the same on every process. */
-typedef struct {
-    int64_t step;   /* steps done */
-    float *weights; /* device memory */
-    int64_t skipped;
-    int64_t best_step; /* 0 before the first scheduled validation */
-    iso_result best;
-    float *best_weights; /* host memory; NULL unless `keep: best` */
-    int stale_validations;
-} iso_train_state;
+/* What any one process can ask of all, in a step's sum. */
+enum {
+    ISO_VOTE_STOP = 1 << 0,
+    ISO_VOTE_SAVE = 1 << 1,
+};
 
 /* Thread-seconds that one team has spent. Each has a cache line to itself. */
 typedef struct {
@@ -35,6 +32,7 @@ typedef struct {
 typedef struct {
     const iso_workers *workers;
     iso_recipe *recipe;
+    const iso_train_options *options; /* NULL unless it trains a run */
     iso_observer observer;
     bool checking;        /* for iso_check: the build ends with the plan and the graph */
     iso_bench_part bench; /* both halves, unless iso_bench times one */
@@ -43,33 +41,55 @@ typedef struct {
     const iso_data_info *info;
     iso_network network;
     iso_plan plan;
-    int64_t steps_per_epoch, end_step;
+    int64_t steps_per_epoch;
+    int64_t plan_steps; /* in all epochs */
     double base_rate;
     int teams; /* the most that ever work at once */
     iso_program *program;
     iso_step_loader *loader;
     iso_sum *sum;
     iso_optimizer *optimizer;
-    iso_scorer *validator;  /* NULL without a validation split */
-    float *host_weights;    /* a place for weights on their way to or from the device */
-    iso_run_folder *folder; /* on rank 0 only, like `metrics` */
-    iso_metrics *metrics;
+    iso_scorer *validator; /* NULL without a validation split */
+    float *host_weights;   /* a place for weights on their way to or from the device */
 
-    iso_train_state state;
+    /* With the optimizer's slots, all that a run needs in order to go on. It is the same on every process. */
+    iso_run_progress state;
+    float *weights;      /* device memory */
+    float *best_weights; /* host memory; NULL unless `keep: best` */
+
+    iso_checkpoint *origin;       /* what this launch goes on from, during the set-up; else NULL */
+    bool branching;               /* `origin` is another run's */
+    iso_changes changes;          /* since `origin` */
+    iso_checkpoint_facts facts;   /* those that hold for the whole launch */
+    char *essence, numerics[160]; /* what `facts` points to */
+
+    /* On rank 0 only. */
+    iso_run_folder *folder, *mirror;
+    const char *origin_folder;
+    bool fresh; /* an earlier run is to be moved aside */
+    iso_metrics *metrics;
+    iso_checkpoint_writer writer;
+    double saved_at, checked_at; /* the clock at the last checkpoint, and at the last look at the claim */
+
+    uint32_t votes; /* of the last step */
+    int64_t saves;
     iso_result latest; /* the validation after `latest_step` steps; -1 before the first */
     int64_t latest_step;
     /* A failure of this process alone, which the others learn of in the next exchange. */
     iso_error untold;
 
+    iso_run_times earlier; /* of the launches before this one, whose own times follow */
     iso_team_time *team_times;
     double step_seconds;       /* wall time in training steps */
     double update_seconds;     /* the part spent after the teams have finished */
     double waiting_seconds;    /* the part of that spent waiting for other processes */
     double background_seconds; /* the loader's own threads' processor time during steps */
+    double saving_seconds;     /* wall time that checkpoints took from the training thread */
 } iso_trainer;
 
-/* These three are collective, and give every process the same status. */
-iso_status iso_trainer_setup(iso_trainer *trainer, const char *run_folder, bool fresh, iso_error *error);
+/* These three are collective, and give every process the same status. `summary` and `done` are iso_train's.
+ */
+iso_status iso_trainer_setup(iso_trainer *trainer, iso_summary *summary, bool *done, iso_error *error);
 iso_status iso_trainer_loop(iso_trainer *trainer, iso_error *error);
 iso_status iso_trainer_finish(iso_trainer *trainer, iso_summary *summary, iso_error *error);
 
@@ -92,9 +112,57 @@ iso_status iso_trainer_compare_processes(const iso_trainer *trainer, iso_error *
 /* On rank 0: recipe.yaml and splits.csv. */
 iso_status iso_trainer_write_inputs(const iso_trainer *trainer, iso_error *error);
 
+/* The parts of the set-up that concern checkpoints, in their order. Only the first is collective, and the
+ * build follows it. The last four are for rank 0. */
+iso_status iso_trainer_recover(iso_trainer *trainer, iso_error *error);
+iso_status iso_trainer_restore(iso_trainer *trainer, iso_error *error);
+bool iso_trainer_is_done(const iso_trainer *trainer, iso_summary *summary);
+iso_status iso_trainer_open_run(iso_trainer *trainer, iso_error *error);
+iso_status iso_trainer_claim_mirror(iso_trainer *trainer, iso_error *error);
+iso_status iso_trainer_prepare_writer(iso_trainer *trainer, iso_error *error);
+
+/* Collective. The first starts a checkpoint unless this state has one; the second waits until it is safe. */
+iso_status iso_trainer_save(iso_trainer *trainer, iso_error *error);
+iso_status iso_trainer_flush(iso_trainer *trainer, iso_error *error);
+
+/* Puts a failed checkpoint or a takeover in `untold`. True on rank 0 when the clock asks for a checkpoint. */
+bool iso_trainer_watch_folder(iso_trainer *trainer, double now);
+
+/* Collective. Shares `untold`. */
+iso_status iso_trainer_tell(iso_trainer *trainer, iso_error *error);
+
+/* Collective. Over all launches so far. */
+iso_status iso_trainer_measure_times(const iso_trainer *trainer, iso_run_times *times, iso_error *error);
+
+/* Does nothing but on rank 0. */
+void iso_trainer_warn(const iso_trainer *trainer, const char *format, ...) ISO_PRINTF(2);
+
+/* The build and the processor. */
+void iso_trainer_describe_numerics(const iso_trainer *trainer, char *text, size_t size);
+
+iso_checkpoint_vector iso_trainer_slot_vector(const iso_trainer *trainer, int slot, float *values);
+
+static inline int iso_trainer_first_threads(const iso_trainer *trainer) {
+    return trainer->origin ? (int)trainer->origin->facts.first_threads : trainer->workers->total_threads;
+}
+
+/* The plan's number for the next step. */
+static inline int64_t iso_trainer_place(const iso_trainer *trainer) {
+    return trainer->state.step + trainer->state.shift;
+}
+
+static inline int64_t iso_trainer_end_step(const iso_trainer *trainer) {
+    int64_t end = trainer->plan_steps - trainer->state.shift, most = trainer->recipe->train.max_steps;
+    return most != ISO_NO_MAX_STEPS && most < end ? most : end;
+}
+
 static inline bool iso_trainer_out_of_patience(const iso_trainer *trainer) {
     int patience = trainer->recipe->train.patience;
     return patience > 0 && trainer->state.stale_validations >= patience;
+}
+
+static inline bool iso_trainer_has_steps_left(const iso_trainer *trainer) {
+    return trainer->state.step < iso_trainer_end_step(trainer) && !iso_trainer_out_of_patience(trainer);
 }
 
 /* Writes splits.csv. */

@@ -1,0 +1,11 @@
+/* Turns INT, TERM, HUP and USR1 into a request to stop. */
+#ifndef ISO_CLI_SIGNALS_H
+#define ISO_CLI_SIGNALS_H
+
+#include "train/train.h"
+
+/* A start-up that does not notice the request soon is ended with status 75, and a second Ctrl-C ends the
+ * process at once. The result lives as long as the process. */
+iso_stop *iso_signals_watch(void);
+
+#endif

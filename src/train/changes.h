@@ -1,0 +1,22 @@
+/* What differs between the recipe of a checkpoint and the one that is to go on from it. */
+#ifndef ISO_TRAIN_CHANGES_H
+#define ISO_TRAIN_CHANGES_H
+
+#include "train/checkpoint_file.h"
+#include "train/recipe.h"
+
+typedef struct {
+    int count;
+    bool files;     /* the file list is among them */
+    bool scoring;   /* earlier validation scores no longer compare */
+    char text[600]; /* "seed (1, now 2), train.batch (16, now 32)" */
+} iso_changes;
+
+/* A completed recipe as JSON, without its paths and the keys that change no weight. The caller frees it; NULL
+ * when memory runs out. */
+char *iso_changes_essence(const iso_recipe *recipe);
+
+iso_status iso_changes_find(const iso_checkpoint_facts *before, const iso_checkpoint_facts *now,
+                            iso_changes *changes, iso_error *error);
+
+#endif

@@ -1,0 +1,231 @@
+#include "train/claim.h"
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "core/scalar.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum {
+    TRIES = 100,
+    FOLDER_BYTES_MOST = PATH_MAX - 512, /* leaves room for every name below a folder */
+};
+
+/* A job is a hash of its name; 0 is none. */
+typedef struct {
+    uint64_t job, attempt;
+} attempt;
+
+typedef struct {
+    attempt launch, slurm;
+} identity;
+
+typedef struct {
+    identity identity;
+    bool alive, begun;
+} owner;
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
+static identity own_identity(void) {
+    identity self = {0};
+    const char *launch = variable("ISOTRAIN_LAUNCH"), *colon = strrchr(launch, ':');
+    if (colon && colon > launch)
+        self.launch = (attempt){XXH3_64bits(launch, (size_t)(colon - launch)), strtoull(colon + 1, NULL, 10)};
+    const char *job = variable("SLURM_JOB_ID"), *task = variable("SLURM_ARRAY_TASK_ID");
+    if (*job)
+        self.slurm = (attempt){XXH3_64bits_withSeed(job, strlen(job), XXH3_64bits(task, strlen(task))),
+                               strtoull(variable("SLURM_RESTART_COUNT"), NULL, 10)};
+    return self;
+}
+
+static bool follows(attempt later, attempt earlier) {
+    return later.job != 0 && later.job == earlier.job && later.attempt > earlier.attempt;
+}
+
+/* The highest generation, or 0. */
+static int64_t newest(DIR *generations) {
+    int64_t highest = 0, number = 0;
+    rewinddir(generations);
+    for (const struct dirent *entry; (entry = readdir(generations));)
+        if (iso_integer_parse(entry->d_name, &number) && number < INT64_MAX)
+            highest = ISO_MAX(highest, number);
+    return highest;
+}
+
+/* The system releases a lock when its process ends, however it ends. Some cluster file systems have no locks
+ * at all. There every owner looks dead, and the newer job replaces the older. */
+static owner read_owner(DIR *generations, int64_t generation) {
+    owner found = {0};
+    char name[64], text[128] = "";
+    snprintf(name, sizeof name, "%" PRId64 "/begun", generation);
+    found.begun = faccessat(dirfd(generations), name, F_OK, 0) == 0;
+    snprintf(name, sizeof name, "%" PRId64 "/owner", generation);
+    int file = openat(dirfd(generations), name, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return found;
+    found.alive = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (read(file, text, sizeof text - 1) > 0) {
+        char *at = text;
+        attempt *parts[] = {&found.identity.launch, &found.identity.slurm};
+        for (size_t i = 0; i < ISO_COUNT(parts); i++) {
+            parts[i]->job = strtoull(at, &at, 10);
+            parts[i]->attempt = strtoull(at, &at, 10);
+        }
+    }
+    close(file);
+    return found;
+}
+
+/* What cannot be removed now, the next generation tries again. */
+static void remove_folder(DIR *parent, const char *name) {
+    int descriptor = openat(dirfd(parent), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = descriptor < 0 ? NULL : fdopendir(descriptor);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        unlinkat(descriptor, entry->d_name, 0);
+    if (folder)
+        closedir(folder);
+    else if (descriptor >= 0)
+        close(descriptor);
+    unlinkat(dirfd(parent), name, AT_REMOVEDIR);
+}
+
+/* The new name ends the old owner's reach, and emptying the folder then beats any rename under way. */
+static bool remove_older(DIR *generations, int64_t generation, const char *unique) {
+    int descriptor = dirfd(generations);
+    rewinddir(generations);
+    for (const struct dirent *entry; (entry = readdir(generations));) {
+        int64_t number = 0;
+        char ended[96];
+        if (strncmp(entry->d_name, "tmp-", 4) == 0)
+            remove_folder(generations, entry->d_name);
+        if (!iso_integer_parse(entry->d_name, &number) || number >= generation)
+            continue;
+        snprintf(ended, sizeof ended, "%s-%" PRId64, unique, number);
+        if (renameat(descriptor, entry->d_name, descriptor, ended) != 0 && errno != ENOENT)
+            return false;
+        remove_folder(generations, ended);
+    }
+    return true;
+}
+
+static bool create_mark(int folder, const char *staging) {
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s/begun", staging);
+    int file = openat(folder, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return file >= 0 && close(file) == 0;
+}
+
+/* A generation appears with its owner already written and locked. Of two rivals, one's rename fails. */
+static bool install(DIR *generations, const char *unique, const identity *self, iso_claim *claim) {
+    int folder = dirfd(generations);
+    char name[96];
+    snprintf(name, sizeof name, "%s/owner", unique);
+    if (mkdirat(folder, unique, 0777) != 0)
+        return false;
+    claim->lock = openat(folder, name, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (claim->lock < 0)
+        return false;
+    flock(claim->lock, LOCK_EX | LOCK_NB);
+    snprintf(name, sizeof name, "%" PRId64, claim->generation);
+    return dprintf(claim->lock, "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", self->launch.job,
+                   self->launch.attempt, self->slurm.job, self->slurm.attempt) > 0 &&
+           fsync(claim->lock) == 0 && (!claim->begun || create_mark(folder, unique)) &&
+           renameat(folder, unique, folder, name) == 0;
+}
+
+static iso_status fail_writing(const char *folder, int cause, iso_error *error) {
+    return iso_fail(error, ISO_ERROR_IO, "cannot write in %s: %s; mend that, or choose another folder",
+                    folder, strerror(cause));
+}
+
+static iso_status contend(DIR *generations, const char *folder, iso_claim *claim, iso_error *error) {
+    identity self = own_identity();
+    uint64_t random = 0;
+    char unique[32];
+    if (getentropy(&random, sizeof random) != 0)
+        return fail_writing(folder, errno, error);
+    snprintf(unique, sizeof unique, "tmp-%016" PRIx64, random);
+    for (int try = 0; try < TRIES; try++) {
+        int64_t last = newest(generations);
+        owner other = read_owner(generations, last);
+        bool succeeds =
+            follows(self.launch, other.identity.launch) || follows(self.slurm, other.identity.slurm);
+        if (follows(other.identity.launch, self.launch))
+            return iso_fail(error, ISO_ERROR_COMM, "a later attempt of this job has taken over %s", folder);
+        if (other.alive && !succeeds)
+            break;
+        claim->generation = last + 1;
+        claim->begun = succeeds && other.begun;
+        bool installed = install(generations, unique, &self, claim);
+        int cause = errno;
+        /* A process that slept since it looked may have taken a number that others have already passed. */
+        if (installed && newest(generations) == claim->generation)
+            return remove_older(generations, claim->generation, unique) ? ISO_OK
+                                                                        : fail_writing(folder, errno, error);
+        if (claim->lock >= 0)
+            close(claim->lock);
+        claim->lock = -1;
+        remove_folder(generations, unique);
+        if (!installed && cause != ENOTEMPTY && cause != EEXIST && cause != ENOENT)
+            return fail_writing(folder, cause, error);
+    }
+    return iso_fail(error, ISO_ERROR_COMM, "another job is using %s; wait for it, or choose another folder",
+                    folder);
+}
+
+iso_status iso_claim_take(const char *folder, iso_claim *claim, iso_error *error) {
+    *claim = (iso_claim){.lock = -1};
+    if (strlen(folder) > FOLDER_BYTES_MOST)
+        return iso_fail(error, ISO_ERROR_USAGE, "the path %.60s... is too long", folder);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/.generations", folder);
+    DIR *generations = mkdir(path, 0777) == 0 || errno == EEXIST ? opendir(path) : NULL;
+    if (!generations)
+        return fail_writing(folder, errno, error);
+    iso_status status = contend(generations, folder, claim, error);
+    closedir(generations);
+    if (status)
+        return status;
+    claim->staging = iso_format("%s/%" PRId64, path, claim->generation);
+    return claim->staging ? ISO_OK : iso_fail_memory(error);
+}
+
+void iso_claim_release(iso_claim *claim) {
+    if (claim->lock >= 0)
+        close(claim->lock);
+    free(claim->staging);
+}
+
+iso_status iso_claim_begin(const iso_claim *claim, iso_error *error) {
+    return create_mark(AT_FDCWD, claim->staging) ? ISO_OK : fail_writing(claim->staging, errno, error);
+}
+
+iso_status iso_claim_check(const iso_claim *claim, const char *folder, iso_error *error) {
+    char path[PATH_MAX];
+    struct stat named, held;
+    snprintf(path, sizeof path, "%s/owner", claim->staging);
+    bool lost = stat(path, &named) == 0 ? fstat(claim->lock, &held) == 0 && named.st_ino != held.st_ino
+                                        : errno == ENOENT || errno == ESTALE;
+    if (!lost)
+        return ISO_OK;
+    return iso_fail(error, ISO_ERROR_COMM,
+                    "%s was taken over by a newer job, or removed; this one (generation %" PRId64
+                    ") stops, and writes nothing more there",
+                    folder, claim->generation);
+}

@@ -1,0 +1,32 @@
+/* Which process may write to a folder.
+ *
+ * Each start makes FOLDER/.generations/N, with a higher N than any before, and removes the lower ones.
+ * Whatever it writes is prepared there and renamed into place, and whatever it deletes is renamed into it
+ * first. So a process that has been replaced can change nothing, however long it slept and wherever. */
+#ifndef ISO_TRAIN_CLAIM_H
+#define ISO_TRAIN_CLAIM_H
+
+#include "core/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    char *staging; /* FOLDER/.generations/N */
+    int64_t generation;
+    int lock;
+    bool begun; /* an earlier attempt of this same job got as far as iso_claim_begin */
+} iso_claim;
+
+/* The folder must exist. Fails with ISO_ERROR_COMM while another job owns it. A later attempt of the owner's
+ * own job, as ISOTRAIN_LAUNCH or SLURM tell, takes it over. Release `claim` after a failure too. */
+iso_status iso_claim_take(const char *folder, iso_claim *claim, iso_error *error);
+void iso_claim_release(iso_claim *claim);
+
+/* Tells later attempts of this job that the folder's files are the job's own, whatever --fresh says. */
+iso_status iso_claim_begin(const iso_claim *claim, iso_error *error);
+
+/* Fails with ISO_ERROR_COMM if the folder has been taken over or removed. */
+iso_status iso_claim_check(const iso_claim *claim, const char *folder, iso_error *error);
+
+#endif

@@ -1,0 +1,104 @@
+/* The training thread's part of a checkpoint: deciding when, and copying the state for the writer. */
+#include "train/trainer.h"
+
+#include "core/clock.h"
+#include "core/memory.h"
+
+#include <string.h>
+
+#define CLAIM_CHECK_SECONDS 1.0
+
+iso_status iso_trainer_prepare_writer(iso_trainer *trainer, iso_error *error) {
+    const iso_graph *graph = trainer->network.graph;
+    iso_checkpoint_writer *writer = &trainer->writer;
+    writer->folder = trainer->folder;
+    writer->mirror = trainer->mirror;
+    writer->metrics = trainer->metrics;
+    writer->keep = trainer->recipe->checkpoint.keep;
+    trainer->facts.generation = trainer->folder->claim.generation;
+
+    /* The weights, the optimizer's slots, and last the best weights. */
+    iso_snapshot *snapshot = &writer->snapshot;
+    int count = 0;
+    snapshot->graph = graph;
+    snapshot->vectors[count++] = (iso_checkpoint_vector){"model", graph->weight_count, NULL};
+    for (int slot = 0; slot < iso_optimizer_slots(trainer->optimizer); slot++)
+        snapshot->vectors[count++] = iso_trainer_slot_vector(trainer, slot, NULL);
+    if (trainer->best_weights)
+        snapshot->vectors[count++] = (iso_checkpoint_vector){"best", graph->weight_count, NULL};
+    snapshot->vector_count = count;
+    for (int i = 0; i < count; i++) {
+        snapshot->vectors[i].values = iso_allocate((size_t)snapshot->vectors[i].count, sizeof(float));
+        if (!snapshot->vectors[i].values)
+            return iso_fail_memory(error);
+    }
+    return ISO_OK;
+}
+
+static iso_status wait_for_writer(iso_trainer *trainer, iso_error *error) {
+    iso_error warning;
+    warning.status = ISO_OK;
+    iso_status status = iso_checkpoint_writer_wait(&trainer->writer, &warning, error);
+    if (warning.status)
+        iso_trainer_warn(trainer, "%s", warning.message);
+    return status;
+}
+
+/* A checkpoint by the clock waits its turn while the one before is being written, so that a slow disk
+ * does not hold up training. */
+bool iso_trainer_watch_folder(iso_trainer *trainer, double now) {
+    if (!trainer->folder || trainer->untold.status)
+        return false;
+    if (now >= trainer->checked_at + CLAIM_CHECK_SECONDS) {
+        trainer->checked_at = now;
+        if (iso_claim_check(&trainer->folder->claim, trainer->folder->path, &trainer->untold))
+            return false;
+    }
+    if (atomic_load(&trainer->writer.busy) || wait_for_writer(trainer, &trainer->untold))
+        return false;
+    double every = trainer->recipe->checkpoint.every_seconds;
+    return every > 0 && now >= trainer->saved_at + every;
+}
+
+static iso_status take_snapshot(iso_trainer *trainer, iso_error *error) {
+    iso_snapshot *snapshot = &trainer->writer.snapshot;
+    iso_device *device = trainer->workers->device;
+    size_t count = (size_t)trainer->network.graph->weight_count;
+    int slots = iso_optimizer_slots(trainer->optimizer);
+    snapshot->facts = trainer->facts;
+    snapshot->facts.progress = trainer->state;
+    iso_status status = iso_trainer_measure_times(trainer, &snapshot->facts.times, error);
+    for (int slot = 0; !status && slot < slots; slot++)
+        status = iso_optimizer_gather(trainer->optimizer, slot, 0, snapshot->vectors[1 + slot].values, error);
+    if (status || !trainer->folder)
+        return status;
+    snapshot->facts.metrics = iso_metrics_end(trainer->metrics);
+    device->download(device, snapshot->vectors[0].values, trainer->weights, count);
+    if (device->wait(device, &trainer->untold))
+        return ISO_OK;
+    if (trainer->best_weights)
+        memcpy(snapshot->vectors[1 + slots].values, trainer->best_weights, count * sizeof(float));
+    iso_checkpoint_writer_start(&trainer->writer);
+    return ISO_OK;
+}
+
+iso_status iso_trainer_flush(iso_trainer *trainer, iso_error *error) {
+    if (!trainer->untold.status)
+        wait_for_writer(trainer, &trainer->untold);
+    return iso_trainer_tell(trainer, error);
+}
+
+iso_status iso_trainer_save(iso_trainer *trainer, iso_error *error) {
+    const iso_run_progress *saved = &trainer->writer.snapshot.facts.progress;
+    if (trainer->saves > 0 && saved->step == trainer->state.step &&
+        saved->validated_step == trainer->state.validated_step)
+        return ISO_OK;
+    double started = iso_clock_seconds();
+    iso_status status = iso_trainer_flush(trainer, error);
+    if (!status)
+        status = take_snapshot(trainer, error);
+    trainer->saved_at = iso_clock_seconds();
+    trainer->saving_seconds += trainer->saved_at - started;
+    trainer->saves++;
+    return status;
+}
