@@ -47,7 +47,6 @@ static void print_data(const iso_data_info *data) {
 
 static void started(void *context, const iso_run_outline *outline) {
     iso_console *console = context;
-    iso_launch_note(ISO_NOTE_BEGAN, "");
     const char *terminal = getenv("TERM");
     console->progress = (iso_progress){
         .steps = outline->steps, .epochs = outline->epochs, .last.seconds = outline->seconds_done};
@@ -105,6 +104,11 @@ static void validated(void *context, int64_t step, int64_t epoch, const iso_resu
         console->next_seconds = 0;
 }
 
+static void saved(void *context, bool first) {
+    (void)context;
+    iso_launch_note(first ? ISO_NOTE_BEGAN : ISO_NOTE_SAVED, "");
+}
+
 iso_observer iso_console_observer(iso_console *console) {
-    return (iso_observer){console, started, warned, stepped, validated};
+    return (iso_observer){console, started, warned, stepped, validated, saved};
 }

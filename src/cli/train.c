@@ -101,6 +101,8 @@ static int run(const iso_arguments *arguments) {
     else if (!iso_recipe_load(path, arguments->settings.items, arguments->settings.count, &context.recipe,
                               &error))
         job.timeout_seconds = context.recipe->timeout_seconds;
+    if (!error.status && atomic_load(&context.stop->requested))
+        iso_error_set(&error, ISO_STOPPED, ISO_STOPPED_EARLY);
     int exit_status =
         iso_job_run_resumable(&job, context.recipe ? context.recipe->restarts : 0, arguments, &error);
     iso_recipe_destroy(context.recipe);

@@ -51,15 +51,16 @@ static void *write_all(void *context) {
 
 void iso_checkpoint_writer_start(iso_checkpoint_writer *writer) {
     atomic_store(&writer->busy, true);
-    writer->started = pthread_create(&writer->thread, NULL, write_all, writer) == 0;
-    if (!writer->started)
+    writer->pending = true;
+    writer->threaded = pthread_create(&writer->thread, NULL, write_all, writer) == 0;
+    if (!writer->threaded)
         write_all(writer);
 }
 
 iso_status iso_checkpoint_writer_wait(iso_checkpoint_writer *writer, iso_error *warning, iso_error *error) {
-    if (writer->started)
+    if (writer->threaded)
         pthread_join(writer->thread, NULL);
-    writer->started = false;
+    writer->pending = writer->threaded = false;
     iso_error *mirror = &writer->mirror_failure;
     if (mirror->status && warning)
         *warning = *mirror;

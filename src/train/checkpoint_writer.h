@@ -19,7 +19,7 @@ typedef struct {
     double seconds, processor_seconds; /* that the thread took, over all checkpoints */
     iso_error failure, mirror_failure;
     pthread_t thread;
-    bool started;
+    bool pending, threaded; /* the first: from a start to the next wait */
     atomic_bool busy;
 } iso_checkpoint_writer;
 

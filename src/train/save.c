@@ -38,7 +38,10 @@ iso_status iso_trainer_prepare_writer(iso_trainer *trainer, iso_error *error) {
 static iso_status wait_for_writer(iso_trainer *trainer, iso_error *error) {
     iso_error warning;
     warning.status = ISO_OK;
+    bool pending = trainer->writer.pending;
     iso_status status = iso_checkpoint_writer_wait(&trainer->writer, &warning, error);
+    if (!status && pending)
+        trainer->observer.saved(trainer->observer.context, trainer->saves == 1);
     if (warning.status)
         iso_trainer_warn(trainer, "%s", warning.message);
     return status;

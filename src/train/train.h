@@ -40,6 +40,8 @@ typedef struct {
     void (*warned)(void *context, const char *message);
     void (*stepped)(void *context, const iso_step_record *record);
     void (*validated)(void *context, int64_t step, int64_t epoch, const iso_result *result, bool best);
+    /* A checkpoint is complete. The `first` of a launch holds no new work. */
+    void (*saved)(void *context, bool first);
 } iso_observer;
 
 typedef struct {

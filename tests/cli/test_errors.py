@@ -127,7 +127,7 @@ def test_a_run_folder_that_cannot_be_made(recipe):
 
 def test_a_failed_write_stops_the_run(recipe, tmp_path):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40000, 40000))
 
     message = fail_training(recipe, tmp_path / "run", "", "train.epochs=1000000", preexec_fn=limit)
     assert "cannot write" in message
@@ -139,8 +139,9 @@ def test_a_failed_write_on_rank_0_stops_all(recipe, tmp_path):
     out = tmp_path / "run"
     job = start(ISOTRAIN, "train", recipe, "--out", out, "-n", 2, "--set", "train.epochs=1000000")
     try:
-        assert job.stderr.readline().startswith("device")
-        inode = f":{(out / '.lock').stat().st_ino}"
+        while "validation loss" not in job.stderr.readline():
+            assert job.poll() is None
+        inode = f":{(out / '.generations/1/owner').stat().st_ino}"
         with open("/proc/locks") as locks:
             (owner,) = [int(words[4]) for words in map(str.split, locks) if words[5].endswith(inode)]
         resource.prlimit(owner, resource.RLIMIT_FSIZE, (8000, 8000))

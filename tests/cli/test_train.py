@@ -59,7 +59,7 @@ def test_an_earlier_run_is_never_overwritten(recipe, tmp_path):
     first = train(recipe, tmp_path / "run")
     model = first.model
     (first.folder / "notes.txt").write_text("mine")
-    assert "--fresh" in failure("train", recipe, "--out", first.folder, status=2)
+    assert "--fresh" in failure("train", recipe, "--out", first.folder, "--set", "seed=2", status=2)
     failure("train", recipe, "--out", first.folder, "--fresh", "--set", "loss=mse", status=2)
     assert first.model == model
 
@@ -80,8 +80,7 @@ def test_a_second_job_is_refused_until_the_first_is_dead(recipe, tmp_path):
     finally:
         first.kill()
         finish(first)
-    assert len(train(recipe, out).steps) == 10
-    assert (tmp_path / "run.old-1" / "metrics.jsonl").exists()
+    assert len(train(recipe, out, settings=["train.epochs=1000000", "train.max_steps=10"]).steps) == 10
 
 
 def test_max_steps_leaves_the_schedule_alone(recipe, tmp_path):
