@@ -68,6 +68,7 @@ def test_members_of_each_kind(tmp_path):
         ("2.npy", encode(pixels.transpose(2, 0, 1) / np.float32(255), "npy")),
         ("2.json", b'{"caption": "no label"}'),
         ("2.cls", b"owl"),
+        ("2.coarse.cls", b"bird"),
         ("3.npy", encode(pixels[..., 0].astype(np.uint16) * 257, "npy")),
         ("3.seg.npy", b""),
         ("3.json", b'{"cls": 7}'),
@@ -112,6 +113,7 @@ def test_folders_patterns_and_the_same_bits(tmp_path):
     [
         (gzip.compress, "compressed"),
         (lambda content: content[:-9000], "cut off"),
+        (lambda content: content[:4096], "cut off at byte 4096"),
         (lambda content: content[:1030] + b"!" + content[1031:], "header at byte 1024 is damaged"),
         (lambda content: b"text" * 200, "not a tar file"),
         (lambda content: b"", "empty"),
@@ -130,6 +132,7 @@ def test_damaged_shards_are_named(tmp_path, change, words):
         ([("x.png", b"")], "x.png has no .cls or .json label"),
         ([("x.cls", b"1")], "x.cls has no image"),
         ([("x.png", b""), ("x.json", b'{"label": [1, 2]}')], "x.json holds no label"),
+        ([("x.1.png", b""), ("x.1.cls", b"1"), ("x.2.png", b""), ("x.2.cls", b"2")], "at the first dot"),
         ([("x.png", b""), ("x.png", b"")], "comes twice"),
         ([("x.png", b""), ("x.cls", b"1" * (2 << 20))], "past the limit"),
         ([("x" * 5000 + ".png", b"")], "past the limit"),
@@ -146,5 +149,5 @@ def test_a_member_past_the_limit_is_refused_unread(tmp_path):
     member = tarfile.TarInfo("x.png")
     member.size = 9 << 30  # which GNU's format writes in base 256
     (tmp_path / "a.tar").write_bytes(member.tobuf(tarfile.GNU_FORMAT))
-    os.truncate(tmp_path / "a.tar", 512 + member.size)
+    os.truncate(tmp_path / "a.tar", 512 + member.size + 1024)
     assert "past the limit of 1 GiB" in refusal(tmp_path, {"train": "a.tar", "target": "input"}, DATA)

@@ -128,6 +128,17 @@ static iso_status join_group(group *members, const iso_tar_member *member, const
     if (rank && rank == members->image_rank && strcmp(member->name, members->image.name) == 0)
         return iso_fail(error, ISO_ERROR_DATA, "%s comes twice; give each sample a key of its own",
                         member->name);
+    if (is_label && members->label.offset && ends_in(members->label.name, "cls")) {
+        /* a.cls goes before a.coarse.cls. */
+        bool plain = !strchr(endings + 1, '.'),
+             had_plain = !strchr(members->label.name + strlen(members->key) + 1, '.');
+        if (plain == had_plain)
+            return iso_fail(error, ISO_ERROR_DATA,
+                            "%s and %s label one sample, since a key ends at the first dot; give each sample "
+                            "a key of its own",
+                            members->label.name, member->name);
+        is_label = plain;
+    }
     if (rank > members->image_rank) {
         members->image = *member;
         members->image_rank = rank;

@@ -51,10 +51,16 @@ static int64_t parse_number(const uint8_t *field, int width) {
     return i == width || field[i] == ' ' || field[i] == '\0' ? value : -1;
 }
 
+static iso_status refuse_cut(const iso_tar_reader *reader, iso_error *error) {
+    return iso_fail(error, ISO_ERROR_DATA,
+                    "the tar file is cut off at byte %" PRId64
+                    "; copy it again, or see that its writer closes it",
+                    reader->file_bytes);
+}
+
 iso_status iso_tar_read(iso_tar_reader *reader, int64_t offset, void *bytes, size_t size, iso_error *error) {
     if ((int64_t)size > reader->file_bytes - offset)
-        return iso_fail(error, ISO_ERROR_DATA, "the tar file is cut off at byte %" PRId64 "; copy it again",
-                        reader->file_bytes);
+        return refuse_cut(reader, error);
     errno = EIO;
     if (fseeko(reader->file, offset, SEEK_SET) != 0 || fread(bytes, 1, size, reader->file) != size)
         return iso_fail(error, ISO_ERROR_IO, "cannot read it: %s", strerror(errno));
@@ -126,12 +132,13 @@ static void forget(iso_tar_member *member) {
 iso_status iso_tar_next(iso_tar_reader *reader, iso_tar_member *member, iso_error *error) {
     static const uint8_t zeros[ISO_TAR_BLOCK];
     forget(member);
+    bool blank = false;
     while (reader->next < reader->file_bytes) {
         uint8_t header[ISO_TAR_BLOCK];
         iso_status status = iso_tar_read(reader, reader->next, header, sizeof header, error);
         if (status != ISO_OK)
             return status;
-        bool blank = memcmp(header, zeros, sizeof header) == 0;
+        blank = memcmp(header, zeros, sizeof header) == 0;
         int64_t size = parse_number(header + SIZE, SIZE_BYTES);
         if (!blank && (size < 0 || parse_number(header + CHECKSUM, CHECKSUM_BYTES) != sum_header(header)))
             return refuse_header(reader->next, error);
@@ -145,7 +152,7 @@ iso_status iso_tar_next(iso_tar_reader *reader, iso_tar_member *member, iso_erro
         if (type >= '1' && type <= '6')
             size = 0;
         if (size > reader->file_bytes - reader->next)
-            return iso_tar_read(reader, reader->file_bytes, header, 1, error);
+            return refuse_cut(reader, error);
         if (extends && (status = read_extension(reader, type, size, member, error)) != ISO_OK)
             return status;
         member->offset = reader->next;
@@ -161,7 +168,8 @@ iso_status iso_tar_next(iso_tar_reader *reader, iso_tar_member *member, iso_erro
         forget(member);
     }
     member->name[0] = '\0';
-    return ISO_OK;
+    /* Only the blank blocks tell a whole file from one that was cut between two members. */
+    return blank ? ISO_OK : refuse_cut(reader, error);
 }
 
 void iso_tar_write_header(uint8_t header[ISO_TAR_BLOCK], const char *name, size_t bytes) {
