@@ -228,3 +228,40 @@ def test_groups_of_files(pets, tmp_path):
     assert "does not take data.group_by" in refusal(
         tmp_path, {"train": pets / "train", "group_by": "who"}, USAGE
     )
+
+
+def numbered(folder, header, row):
+    """A recipe's data for the images 0.png to 23.png, with a row for each."""
+    for i in range(24):
+        save(folder / f"{i}.png", noise(4, 4, i))
+    return {
+        "train": write(folder / "l.csv", header + "\n" + "".join(row(i) + "\n" for i in range(24))),
+        "shuffle": "off",
+    }
+
+
+def test_row_numbers_are_not_taken_for_numbered_files(tmp_path):
+    data = numbered(tmp_path, "id,photo,label", lambda i: f"{i},{23 - i},{'ab'[i == 0]}")
+    assert "several columns name files" in refusal(tmp_path, data, DATA)
+    data = numbered(tmp_path, "id,filename,label", lambda i: f"{i},{23 - i},{'ab'[i == 0]}")
+    assert dump(tmp_path, data).names()[-1] == "23.png"
+    data = numbered(tmp_path, ",id,fold,label", lambda i: f"{i},{23 - i},{i % 5},{int(i == 0)}")
+    assert dump(tmp_path, data).names()[-1] == "23.png"
+
+
+def test_measurements_and_gaps_are_no_classes(tmp_path):
+    data = numbered(tmp_path, "file,label", lambda i: f"{i}.png,{i / 8}")
+    assert "as: classes" in refusal(tmp_path, data, DATA)
+    told = dump(tmp_path, {**data, "target": {"column": "label", "as": "classes"}})
+    assert len(told.report["description"]["classes"]) == 24
+    data = numbered(tmp_path, "file,label", lambda i: f"{i}.png,{i % 2 if i else 'NA'}")
+    assert '"NA" among numbers' in refusal(tmp_path, data, DATA)
+    data = numbered(tmp_path, "file,label", lambda i: f"{i}.png,{'EU' if i else 'NA'}")
+    assert dump(tmp_path, data).report["description"]["classes"] == ["EU", "NA"]
+
+
+def test_a_list_with_spaces_needs_its_separator_named(tmp_path):
+    data = numbered(tmp_path, "", lambda i: f"{i}.png {i % 2}")
+    assert '"sep= "' in refusal(tmp_path, data, DATA)
+    data = numbered(tmp_path, "sep= ", lambda i: f"{i}.png {i % 2}")
+    assert dump(tmp_path, data).labels.tolist() == [0] * 12 + [1] * 12

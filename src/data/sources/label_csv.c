@@ -15,6 +15,7 @@
 enum {
     PROBED_ROWS = 32,
     PROBED_COLUMNS = 256,
+    FEW_CLASSES = 20, /* so few fractions may be grades */
 };
 
 typedef struct {
@@ -121,10 +122,31 @@ static int count_files(reading *self, int column, bool may_list, int64_t *first)
     return files;
 }
 
-static bool is_titled_file(const reading *self, int64_t first, int column) {
-    static const char *const titles[] = {"file",     "filename", "file_name", "path", "image",
-                                         "image_id", "id",       "name",      NULL};
-    return first > 0 && iso_word_find(iso_csv_cell(&self->csv, first - 1, column), titles) >= 0;
+/* Whether each of the first rows names another file. */
+static bool lists_files(reading *self, int64_t first, int column) {
+    for (int64_t row = first; row < ISO_MIN(self->csv.count, PROBED_ROWS); row++) {
+        char name[ISO_SAMPLE_NAME_BYTES];
+        const char *cell = iso_csv_cell(&self->csv, row, column);
+        for (int64_t above = first; above < row; above++)
+            if (strcmp(cell, iso_csv_cell(&self->csv, above, column)) == 0)
+                return false;
+        if (locate(self, cell, self->listed, name) == ISO_NAME_MISSING)
+            return false;
+    }
+    return true;
+}
+
+/* An id may only number the rows, so it tells nothing beside another column that could list the files. */
+static bool is_titled_file(reading *self, int64_t first, int column) {
+    static const char *const titles[] = {"file",  "filename", "file_name", "path",
+                                         "image", "image_id", "name",      NULL};
+    const char *title = first > 0 ? iso_csv_cell(&self->csv, first - 1, column) : "";
+    if (!iso_word_equal(title, "id"))
+        return iso_word_find(title, titles) >= 0;
+    for (int other = 0; self->csv.columns > 2 && other < ISO_MIN(self->csv.columns, PROBED_COLUMNS); other++)
+        if (other != column && *iso_csv_cell(&self->csv, first - 1, other) && lists_files(self, first, other))
+            return false;
+    return true;
 }
 
 /* Numbered files without endings look like numbered labels, so a tie needs a title that tells. */
@@ -187,8 +209,23 @@ static iso_status find_labels(reading *self) {
                                : "the file has no label beside it; separate the two by a comma, ; or a tab");
 }
 
+/* Lists in the manner of Caffe: "cats/1.jpg 0". A name may hold spaces, so they are never guessed. */
+static bool is_spaced_list(const iso_csv *csv) {
+    char name[ISO_SAMPLE_NAME_BYTES];
+    snprintf(name, sizeof name, "%s", csv->rows[csv->count - 1].text);
+    char *space = strrchr(name, ' ');
+    if (csv->columns > 1 || !space || iso_folder_has_image_name(name))
+        return false;
+    *space = '\0';
+    return iso_folder_has_image_name(name);
+}
+
 static iso_status find_columns(reading *self) {
     const char *group_by = self->options->schema->group_by;
+    if (is_spaced_list(&self->csv))
+        return iso_csv_fail(
+            &self->csv, self->csv.count - 1, self->error,
+            "a space parts the file from its label; use commas, or add the first line \"sep= \"");
     iso_status status = find_files(self);
     if (status == ISO_OK && group_by)
         status = find_column(self, self->first, group_by, &self->group_column);
@@ -258,6 +295,8 @@ static iso_status label_entries(reading *self, labelled_files *made) {
 /* A row above the first file that has a known label is no title: its file is missing. Nor are measurements
  * classes. */
 static iso_status check_labels(const reading *self, const iso_dataset *made) {
+    const iso_schema *schema = self->options->schema;
+    bool may_be_measured = schema->undecided || (!schema->column && made->classes > FEW_CLASSES);
     for (int label = 0; self->label_column >= 0 && label < made->classes; label++) {
         const char *name = made->class_names[label];
         for (int64_t row = 0; row < self->first; row++)
@@ -266,12 +305,11 @@ static iso_status check_labels(const reading *self, const iso_dataset *made) {
                                     iso_csv_cell(&self->csv, row, self->file_column), self->root);
         double value = 0;
         int64_t whole = 0;
-        if (self->options->schema->undecided && iso_number_parse(name, '.', &value) &&
-            !iso_integer_parse(name, &whole))
+        if (may_be_measured && iso_number_parse(name, '.', &value) && !iso_integer_parse(name, &whole))
             return iso_fail(
                 self->error, ISO_ERROR_DATA,
-                "%s has the label %s, and images take only classes; if it is one, add `as: classes` "
-                "to data.target",
+                "%s has the label %s, and images take only classes; if it is one, set data.target to "
+                "{column: NAME, as: classes}",
                 self->csv.path, name);
     }
     return ISO_OK;

@@ -1,6 +1,7 @@
 #include "data/sources/parts.h"
 
 #include "core/memory.h"
+#include "core/scalar.h"
 #include "data/spelling.h"
 
 #include <errno.h>
@@ -118,6 +119,18 @@ static iso_status refuse_lookalikes(const iso_dataset *dataset, iso_error *error
     return status;
 }
 
+/* Among numbers, which come first, NA is how R and spreadsheets write an empty cell. */
+static iso_status refuse_gaps(const iso_dataset *dataset, iso_error *error) {
+    static const char *const gaps[] = {"na", "nan", "n/a", "#n/a", "<na>", "null", "?", NULL};
+    int last = dataset->classes - 1;
+    if (last < 1 || !make_class_entry(dataset->class_names[last - 1], 0).whole ||
+        iso_word_find(dataset->class_names[last], gaps) < 0)
+        return ISO_OK;
+    return iso_fail(error, ISO_ERROR_DATA,
+                    "the label \"%s\" among numbers marks a missing one; fill it in, or remove those samples",
+                    dataset->class_names[last]);
+}
+
 iso_status iso_classes_gather(iso_dataset *dataset, const char *const *texts, int32_t *labels,
                               iso_error *error) {
     class_entry *entries = iso_allocate(dataset->count, sizeof *entries);
@@ -136,6 +149,8 @@ iso_status iso_classes_gather(iso_dataset *dataset, const char *const *texts, in
         labels[entries[i].sample] = dataset->classes - 1;
     }
     free(entries);
+    if (status == ISO_OK)
+        status = refuse_gaps(dataset, error);
     return status == ISO_OK ? refuse_lookalikes(dataset, error) : status;
 }
 
