@@ -33,6 +33,10 @@ typedef struct {
      * the micro-batch's statistics. NULL evaluates: running statistics, no dropout. */
     float *gradient;
     float *output; /* optional, host memory: receives the network's output */
+    /* Optional. During the backward pass the team's leader reports, with falling values of `first`, that
+     * the gradient is final from there to its end, the statistics included. */
+    void (*gradient_ready)(void *context, int64_t first);
+    void *context;
 } iso_work;
 
 iso_status iso_program_compile(const iso_program_options *options, iso_program **program, iso_error *error);

@@ -267,6 +267,19 @@ static bool has_kernel(const iso_program *program, const char *name) {
     return false;
 }
 
+/* Copies each stretch of the gradient when it is reported as final. */
+typedef struct {
+    const float *gradient;
+    float *copy;
+    int64_t first;
+} early_copy;
+
+static void copy_early(void *context, int64_t first) {
+    early_copy *self = context;
+    memcpy(self->copy + first, self->gradient + first, (size_t)(self->first - first) * sizeof(float));
+    self->first = first;
+}
+
 /* A team of several also gets a larger max_samples, and a workspace that has been used. */
 static result run_program(const problem *p, bool training, int threads) {
     const network *net = p->network;
@@ -278,7 +291,8 @@ static result run_program(const problem *p, bool training, int threads) {
                                    .workers = 1,
                                    .training = training || threads > 1,
                                    .seed = SEED};
-    job self = {.work = {net->samples, p->input, p->labels, p->target, p->ids, EPOCH, r.gradient, r.output}};
+    job self = {.work = {net->samples, p->input, p->labels, p->target, p->ids, EPOCH, r.gradient, r.output,
+                         NULL, NULL}};
     iso_error error;
     assert_int_equal(iso_pool_create(threads, &options.pool, NULL), ISO_OK);
     if (iso_program_compile(&options, &self.program, &error) != ISO_OK)
@@ -290,7 +304,16 @@ static result run_program(const problem *p, bool training, int threads) {
         before.work.samples = net->samples / 2 + 1;
         iso_pool_run_teams(options.pool, 1, run_job, &before);
     }
+    early_copy early = {r.gradient, noise(p->graph->weight_count, 8, 8), p->graph->weight_count};
+    self.work.gradient_ready = copy_early;
+    self.work.context = &early;
     iso_pool_run_teams(options.pool, 1, run_job, &self);
+    if (training) {
+        assert_true(early.first < p->graph->parameter_count);
+        assert_memory_equal(early.copy + early.first, r.gradient + early.first,
+                            (size_t)(p->graph->weight_count - early.first) * sizeof(float));
+    }
+    free(early.copy);
     assert_int_equal(self.status, ISO_OK);
     r.score = self.score;
     iso_program_destroy(self.program);

@@ -142,6 +142,10 @@ static iso_status run(iso_program *program, int worker, iso_team *team, const is
         point_at(&call, &plan->ops[i], &maps[i]);
         parts = call.op->type->backward(&call);
         charge(&seconds[2 * i + 1], &since);
+        if (work->gradient_ready && call.op->layer && call.op->layer->weight != ISO_NO_WEIGHTS) {
+            work->gradient_ready(work->context, call.op->layer->weight);
+            since = iso_clock_seconds();
+        }
     }
     return check(self, error);
 }
