@@ -12,7 +12,7 @@ typedef struct {
     const char *mpi; /* the value of srun's --mpi */
 } iso_slurm_job;
 
-/* Refuses flags that a script cannot hold. The caller frees `*script`, after a failure too. */
-iso_status iso_slurm_script(const iso_slurm_job *job, char **script, iso_error *error);
+/* Refuses flags that a script cannot hold. The caller frees `*text`, after a failure too. */
+iso_status iso_slurm_script(const iso_slurm_job *job, char **text, iso_error *error);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "core/memory.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -93,7 +94,8 @@ static iso_status count_runs(const iso_word_list *axes, int *runs, iso_error *er
 static iso_status fill_run(const iso_word_list *axes, iso_sweep *sweep, int run, iso_error *error) {
     char **settings = iso_sweep_settings(sweep, run);
     for (int key = sweep->keys - 1, rest = run; key >= 0; key--) {
-        int values = ISO_MAX(count_values(axes->items[key]), 1);
+        int values = count_values(axes->items[key]);
+        assert(values > 0);
         settings[key] = format_setting(axes->items[key], rest % values);
         if (!settings[key])
             return iso_fail_memory(error);
