@@ -64,6 +64,8 @@ static const flag flags[] = {
      "a job array with a run for each combination; repeatable"},
     {"--fresh", "", ISO_FLAGS_SLURM, FLAG_SWITCH, AT(fresh), 0, 0,
      "move an earlier run aside when the job first starts"},
+    {"--from", "RUN", ISO_FLAGS_SLURM, FLAG_TEXT, AT(from), 0, 0, "as for train"},
+    {"--accept-changes", "", ISO_FLAGS_SLURM, FLAG_SWITCH, AT(accept_changes), 0, 0, "as for train"},
     {"--script", "FILE", ISO_FLAGS_SLURM, FLAG_TEXT, AT(slurm.script), 0, 0,
      "where to write the script (default: RUN/job.sbatch)"},
     {"--submit", "", ISO_FLAGS_SLURM, FLAG_SWITCH, AT(slurm.submit), 0, 0, "hand the script to sbatch"},

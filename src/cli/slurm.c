@@ -81,6 +81,8 @@ static iso_status check_run(const iso_slurm_job *job, int run, iso_error *error)
     iso_status status = iso_recipe_load(job->arguments->operands.items[0], settings, count, &recipe, error);
     if (!status && !job->arguments->slurm.staged_data)
         status = iso_check_recipe(recipe, error);
+    if (!status && job->sweep->keys && recipe->checkpoint.mirror)
+        status = iso_sweep_set_mirror(job->sweep, run, recipe->checkpoint.mirror, error);
     if (status && job->sweep->keys)
         iso_error_prefix(error, "the sweep's run %s", job->sweep->names[run]);
     iso_recipe_destroy(recipe);
@@ -134,10 +136,10 @@ static iso_status write_job(const iso_arguments *arguments, iso_error *error) {
         status = find_paths(arguments, &paths, error);
     if (!status)
         status = choose_mpi(&arguments->slurm, &job.mpi, error);
-    if (!status)
-        status = iso_slurm_script(&job, &text, error);
     for (int run = 0; !status && run < sweep.runs; run++)
         status = check_run(&job, run, error);
+    if (!status)
+        status = iso_slurm_script(&job, &text, error);
     if (!status)
         status = deliver(&job, text, paths.script, error);
     free(text);

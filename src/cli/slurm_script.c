@@ -176,6 +176,8 @@ static void put_sweep(FILE *script, const iso_sweep *sweep) {
         fprintf(script, "  %d) run+=/%s; train+=(", run, sweep->names[run]);
         for (int key = 0; key < sweep->keys; key++)
             put_line(script, key ? " --set " : "--set ", iso_sweep_settings(sweep, run)[key], "");
+        if (sweep->mirrors[run])
+            put_line(script, " --set ", sweep->mirrors[run], "");
         fputs(") ;;\n", script);
     }
     fputs("  *) echo \"isotrain: error: the sweep has no run '${SLURM_ARRAY_TASK_ID-}'\" >&2; exit 2 "
@@ -193,6 +195,10 @@ static void put_command(FILE *script, const iso_slurm_job *job) {
     put_word(script, job->recipe);
     if (arguments->threads)
         fprintf(script, " --threads %d", arguments->threads);
+    if (arguments->from)
+        put_line(script, " --from=", arguments->from, "");
+    if (arguments->accept_changes)
+        fputs(" --accept-changes", script);
     for (int i = 0; i < arguments->settings.count; i++)
         put_line(script, "\n  --set ", arguments->settings.items[i], "");
     fputs(")\n", script);

@@ -1,6 +1,7 @@
 #include "cli/slurm_sweep.h"
 
 #include "core/memory.h"
+#include "core/node.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -117,11 +118,21 @@ iso_status iso_sweep_expand(const iso_word_list *axes, iso_sweep *sweep, iso_err
         return status;
     sweep->names = iso_allocate((size_t)sweep->runs, sizeof(char *));
     sweep->settings = iso_allocate((size_t)sweep->runs * (size_t)sweep->keys + 1, sizeof(char *));
-    if (!sweep->names || !sweep->settings)
+    sweep->mirrors = iso_allocate((size_t)sweep->runs, sizeof(char *));
+    if (!sweep->names || !sweep->settings || !sweep->mirrors)
         return iso_fail_memory(error);
     for (int run = 0; !status && run < sweep->runs; run++)
         status = fill_run(axes, sweep, run, error);
     return status;
+}
+
+iso_status iso_sweep_set_mirror(const iso_sweep *sweep, int run, const char *mirror, iso_error *error) {
+    iso_node *path = iso_node_scalar("%s/%s", mirror, sweep->names[run]);
+    char *quoted = path ? iso_node_to_json(path) : NULL;
+    sweep->mirrors[run] = quoted ? iso_format("checkpoint.mirror=%s", quoted) : NULL;
+    free(quoted);
+    iso_node_destroy(path);
+    return sweep->mirrors[run] ? ISO_OK : iso_fail_memory(error);
 }
 
 void iso_sweep_release(iso_sweep *sweep) {
@@ -129,6 +140,9 @@ void iso_sweep_release(iso_sweep *sweep) {
         free(sweep->settings[i]);
     for (int i = 0; sweep->names && i < sweep->runs; i++)
         free(sweep->names[i]);
+    for (int i = 0; sweep->mirrors && i < sweep->runs; i++)
+        free(sweep->mirrors[i]);
+    free(sweep->mirrors);
     free(sweep->settings);
     free(sweep->names);
 }

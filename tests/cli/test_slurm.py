@@ -179,6 +179,18 @@ def test_a_sweep_has_a_folder_for_each_combination(slurm, recipe):
     assert slurm.run(SLURM_ARRAY_TASK_ID="6").returncode == 2
 
 
+def test_the_runs_of_a_sweep_branch_from_one_run_and_have_their_own_mirrors(slurm, recipe, tmp_path):
+    train(recipe, tmp_path / "base", settings=["train.max_steps=3"])
+    flags, rates = ("--from", tmp_path / "base", "--accept-changes"), "optimizer.learning_rate=0.1,0.2"
+    slurm.write(recipe, *flags, "--sweep", rates, "--set", "checkpoint.mirror=it's", cwd=tmp_path)
+    for index in "01":
+        assert slurm.run(SLURM_ARRAY_TASK_ID=index).returncode == 0
+    name = "optimizer.learning_rate=0.2"
+    local = train(recipe, tmp_path / "local", *flags, settings=[name])
+    assert (slurm.out / name / "model.safetensors").read_bytes() == local.model
+    assert len(list(tmp_path.glob("it's/optimizer.learning_rate=*/checkpoints"))) == 2
+
+
 @pytest.mark.parametrize(
     "flags, status, words",
     [
