@@ -100,7 +100,7 @@ static void write_warning(iso_group *group, const iso_job *job, const placement 
                  "SLURM allocated %d tasks, but this process runs alone; start it with srun to use them all",
                  job->allocated_tasks);
     for (int rank = 0; rank < group->size && !group->warning[0]; rank++) {
-        if (!is_pinned(all, group->size, rank))
+        if (job->one_core_asked || !is_pinned(all, group->size, rank))
             continue;
         char name[100];
         iso_group_name_rank(group, rank, name, sizeof name);

@@ -46,6 +46,7 @@ iso_job iso_job_from_environment(void) {
     /* srun --mpi=pmi2 sets PMI's variables too, but not the one of MPICH's own launcher. */
     if (job.launcher == ISO_LAUNCHER_MPICH && getenv("SLURM_STEP_NUM_TASKS") && !getenv("MPI_LOCALRANKID"))
         job.launcher = ISO_LAUNCHER_SRUN;
+    job.one_core_asked = job.launcher == ISO_LAUNCHER_SRUN && count_in("SLURM_CPUS_PER_TASK") == 1;
     job.can_connect = job.launcher != ISO_LAUNCHER_SRUN || has_pmi_variable();
     return job;
 }

@@ -15,6 +15,7 @@ typedef struct {
     iso_launcher launcher;
     int rank, size;      /* 0 and 1 without a launcher */
     int allocated_tasks; /* by SLURM; 0 outside it */
+    bool one_core_asked; /* of SLURM, for each task */
     bool can_connect;    /* the launcher left MPI a way to find the other tasks */
 } iso_job;
 
