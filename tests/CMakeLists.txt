@@ -31,3 +31,7 @@ if(TARGET iso_emulated_avx512 AND NOT ISOTRAIN_SANITIZE)
   add_dependencies(unit-tests test_backend_wide)
   add_test(NAME test_backend_wide COMMAND test_backend_wide)
 endif()
+
+add_library(faults MODULE EXCLUDE_FROM_ALL preload/faults.c)
+set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+add_dependencies(unit-tests faults)

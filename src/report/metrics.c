@@ -59,7 +59,7 @@ iso_metrics_mark iso_metrics_end(const iso_metrics *metrics) {
 
 static iso_status cut_back(iso_metrics *metrics, iso_metrics_mark mark, iso_error *error) {
     metrics->end = mark;
-    return ftruncate(metrics->descriptor, mark.bytes) == 0 ? ISO_OK : fail_writing(metrics, error);
+    return ftruncate(metrics->descriptor, (off_t)mark.bytes) == 0 ? ISO_OK : fail_writing(metrics, error);
 }
 
 /* All of the bytes or none, so that a full disk leaves no torn line. */

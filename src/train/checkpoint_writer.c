@@ -17,8 +17,8 @@ static bool is_finite(const iso_checkpoint_vector *vector) {
 static void write_to(const iso_checkpoint_writer *writer, const iso_run_folder *folder, iso_metrics *metrics,
                      iso_error *error) {
     const iso_checkpoint_facts *facts = &writer->snapshot.facts;
-    iso_status status = ISO_OK;
-    if (metrics != writer->metrics)
+    iso_status status = iso_claim_check(&folder->claim, folder->path, error);
+    if (!status && metrics != writer->metrics)
         status = iso_metrics_follow(metrics, writer->metrics, facts->metrics.bytes, error);
     if (!status)
         status = iso_metrics_sync(metrics, error);
@@ -62,7 +62,9 @@ iso_status iso_checkpoint_writer_wait(iso_checkpoint_writer *writer, iso_error *
         pthread_join(writer->thread, NULL);
     writer->pending = writer->threaded = false;
     iso_error *mirror = &writer->mirror_failure;
-    if (mirror->status && warning)
+    if (mirror->status == ISO_ERROR_COMM)
+        writer->failure = *mirror;
+    else if (mirror->status && warning)
         *warning = *mirror;
     mirror->status = ISO_OK;
     if (writer->failure.status && error)

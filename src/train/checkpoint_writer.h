@@ -25,8 +25,8 @@ typedef struct {
 
 void iso_checkpoint_writer_start(iso_checkpoint_writer *writer);
 
-/* Waits for the checkpoint under way, if any, and gives its status. A mirror that fails is only a `warning`.
- * Both errors may be NULL. */
+/* Waits for the checkpoint under way, if any, and gives its status. A mirror that fails is only a `warning`,
+ * unless a newer job has taken it over. Both errors may be NULL. */
 iso_status iso_checkpoint_writer_wait(iso_checkpoint_writer *writer, iso_error *warning, iso_error *error);
 
 #endif

@@ -224,8 +224,15 @@ iso_status iso_claim_check(const iso_claim *claim, const char *folder, iso_error
                                         : errno == ENOENT || errno == ESTALE;
     if (!lost)
         return ISO_OK;
+    snprintf(path, sizeof path, "%s/.generations", folder);
+    DIR *generations = opendir(path);
+    int64_t successor = generations ? newest(generations) : 0;
+    if (generations)
+        closedir(generations);
+    if (successor == 0)
+        return iso_fail(error, ISO_ERROR_IO, "%s has been removed or unmounted", folder);
     return iso_fail(error, ISO_ERROR_COMM,
-                    "%s was taken over by a newer job, or removed; this one (generation %" PRId64
-                    ") stops, and writes nothing more there",
-                    folder, claim->generation);
+                    "a newer job (generation %" PRId64
+                    ") has taken over %s, so this one stops and writes nothing more",
+                    successor, folder);
 }

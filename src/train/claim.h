@@ -26,7 +26,7 @@ void iso_claim_release(iso_claim *claim);
 /* Tells later attempts of this job that the folder's files are the job's own, whatever --fresh says. */
 iso_status iso_claim_begin(const iso_claim *claim, iso_error *error);
 
-/* Fails with ISO_ERROR_COMM if the folder has been taken over or removed. */
+/* Fails with ISO_ERROR_COMM if the folder has been taken over, and with ISO_ERROR_IO if it is gone. */
 iso_status iso_claim_check(const iso_claim *claim, const char *folder, iso_error *error);
 
 #endif

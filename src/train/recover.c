@@ -51,7 +51,7 @@ static iso_status read_newest(const iso_trainer *trainer, const char *folder, is
             iso_error_prefix(error, "%s", path);
             return status;
         }
-        iso_trainer_warn(trainer, "passing over the damaged checkpoint %s: %s", path, error->message);
+        iso_trainer_warn(trainer, "passing over the damaged checkpoint %s (%s)", path, error->message);
         ++*damaged;
     }
 }
