@@ -117,6 +117,14 @@ def test_accepted_changes(recipe, stopped):
     assert run.steps[7]["learning_rate"] == pytest.approx(1e-4)
 
 
+def test_state_that_a_change_outdates_starts_anew(recipe, stopped):
+    settings = ["optimizer={name: sgd, learning_rate: 0.01, momentum: 0.9}", "loss.label_smoothing=0.5"]
+    run = train(recipe, stopped, "--accept-changes", "-n", 2, settings=settings)
+    assert "no optimizer.momentum_buffer" in run.stderr
+    assert "start anew" in run.stderr
+    assert run.summary["kept_step"] > 7
+
+
 def test_a_run_that_saved_no_step_takes_a_new_recipe(recipe, unbroken, tmp_path):
     out = tmp_path / "run"
     too_fast = set_flags(["optimizer={name: sgd, learning_rate: 1e38}"])
