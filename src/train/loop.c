@@ -7,6 +7,17 @@
 
 #include <inttypes.h>
 
+typedef struct {
+    iso_strategy *strategy;
+    int64_t leaf;
+    float *gradient;
+} leaf_at_work;
+
+static void pass_on(void *context, int64_t first) {
+    const leaf_at_work *at = context;
+    at->strategy->type->ready(at->strategy, at->leaf, at->gradient, first);
+}
+
 static iso_status run_micro_batch(iso_trainer *trainer, int worker, iso_team *team, int64_t leaf,
                                   float *gradient, iso_error *error) {
     double asked = iso_clock_seconds();
@@ -19,12 +30,14 @@ static iso_status run_micro_batch(iso_trainer *trainer, int worker, iso_team *te
 
     iso_work work = iso_work_from(&batch);
     work.gradient = gradient;
+    work.gradient_ready = trainer->strategy->type->ready ? pass_on : NULL;
+    work.context = &(leaf_at_work){trainer->strategy, leaf, gradient};
     iso_score score = {0};
     status = iso_program_run(trainer->program, worker, team, &work, &score, error);
     iso_leaf_record record = {.loss = score.loss, .weight = score.weight, .skipped = batch.skipped};
     iso_step_loader_release(trainer->loader, worker);
     if (!status)
-        iso_sum_put(trainer->sum, leaf, gradient, &record);
+        trainer->strategy->type->put(trainer->strategy, leaf, gradient, &record);
 
     iso_team_time *time = &trainer->team_times[worker];
     double computing = iso_clock_seconds() - loaded, threads = iso_team_size(team);
@@ -40,20 +53,18 @@ static void run_team(void *context, int worker, iso_team *team) {
     int64_t leaf = 0;
     float *gradient = NULL;
     iso_error error;
-    while (iso_sum_claim(trainer->sum, &leaf, &gradient))
+    while (trainer->strategy->type->claim(trainer->strategy, &leaf, &gradient))
         if (run_micro_batch(trainer, worker, team, leaf, gradient, &error))
-            iso_sum_fail(trainer->sum, leaf, &error);
+            trainer->strategy->type->fail(trainer->strategy, leaf, &error);
 }
 
 /* Finishes the sum over all processes, and moves the weights by it. */
 static iso_status update_weights(iso_trainer *trainer, double rate, iso_leaf_record *total,
                                  iso_error *error) {
-    iso_status status = iso_sum_finish(trainer->sum, total, &trainer->votes, error);
-    if (status)
-        return status;
-    iso_update update = {
-        .step = trainer->state.step, .rate = rate, .loss = total->loss, .weight = total->weight};
-    status = iso_optimizer_update(trainer->optimizer, &update, trainer->weights, error);
+    iso_strategy_step step = {.step = trainer->state.step, .rate = rate, .flags = trainer->votes};
+    iso_status status = trainer->strategy->type->finish(trainer->strategy, &step, trainer->weights, error);
+    trainer->votes = step.flags;
+    *total = step.total;
     if (!status)
         iso_program_load_weights(trainer->program, trainer->weights, &trainer->untold);
     return status;
@@ -68,10 +79,10 @@ iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_erro
     double started = iso_clock_seconds(), waited = iso_group_wait_seconds(workers->group);
     double background = iso_step_loader_background_seconds(trainer->loader);
 
-    iso_sum_begin(trainer->sum, step->micro_batches);
+    trainer->strategy->type->begin(trainer->strategy, step->micro_batches);
     trainer->votes = iso_trainer_watch_folder(trainer, started) ? ISO_VOTE_SAVE : 0;
     if (trainer->untold.status)
-        iso_sum_fail(trainer->sum, -1, &trainer->untold);
+        trainer->strategy->type->fail(trainer->strategy, -1, &trainer->untold);
     iso_pool_run_teams(workers->pool, iso_workers_teams(workers, step->micro_batches), run_team, trainer);
     double computed = iso_clock_seconds();
     if (trainer->options && atomic_load(&trainer->options->stop->requested))

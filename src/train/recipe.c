@@ -67,18 +67,6 @@ static const iso_option train_table[] = {
 };
 
 typedef struct {
-    iso_node *timeout;
-    int strategy, restarts;
-} distribution;
-
-static const iso_option distribute_table[] = {
-    {"strategy", ISO_OPTION_CHOICE, offsetof(distribution, strategy), "allreduce", 0, 0, WORDS("allreduce")},
-    {"timeout", ISO_OPTION_NODE, offsetof(distribution, timeout), "10m", 0, 0, NULL},
-    {"restarts", ISO_OPTION_INT, offsetof(distribution, restarts), "3", 0, 1e6, NULL},
-    {0},
-};
-
-typedef struct {
     iso_node *every;
     int keep;
     const char *mirror;
@@ -99,10 +87,6 @@ static const struct {
     {"model", "weights", "remove it"},
     {"model", "freeze", "remove it"},
     {"model", "batch_norm", "remove it"},
-    {"distribute", "servers", "remove it"},
-    {"distribute", "average_every", "remove it"},
-    {"distribute", "graph", "remove it"},
-    {"distribute", "sync", "remove it"},
 };
 
 static iso_status refuse_missing_features(const iso_node *root, iso_error *error) {
@@ -228,7 +212,6 @@ static iso_status read_checkpoint(iso_recipe *recipe, iso_node *node, iso_error 
 
 static iso_status read_sections(iso_recipe *recipe, iso_error *error) {
     sections found = {0};
-    distribution distribute = {0};
     iso_status status = refuse_missing_features(recipe->root, error);
     if (!status)
         status = iso_options_read(section_table, "the recipe", recipe->root, &found, error);
@@ -249,9 +232,9 @@ static iso_status read_sections(iso_recipe *recipe, iso_error *error) {
     if (!status)
         status = read_checkpoint(recipe, found.checkpoint, error);
     if (!status)
-        status = iso_options_read(distribute_table, "distribute", found.distribute, &distribute, error);
-    recipe->restarts = distribute.restarts;
-    return status ? status : read_duration(distribute.timeout, &recipe->timeout_seconds, error);
+        status = iso_distribute_settings_read(found.distribute, &recipe->distribute, error);
+    recipe->restarts = recipe->distribute.restarts;
+    return status ? status : read_duration(recipe->distribute.timeout, &recipe->timeout_seconds, error);
 }
 
 /* A column of whole numbers may be classes or amounts. The loss or the last layer, if given, tells which. */

@@ -5,7 +5,7 @@
 
 #include "data/data.h"
 #include "nn/graph.h"
-#include "optim/settings.h"
+#include "optim/strategy.h"
 
 typedef enum {
     ISO_MONITOR_LOSS,
@@ -52,6 +52,7 @@ typedef struct {
     iso_optimizer_settings optimizer;
     iso_schedule schedule;
     iso_checkpoint_settings checkpoint;
+    iso_distribute_settings distribute;
     double timeout_seconds;
     int restarts;
     /* Borrowed from `root`. `layers` is NULL until iso_recipe_complete if the recipe names no model. */

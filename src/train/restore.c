@@ -8,10 +8,11 @@
 #include <sys/random.h>
 
 iso_checkpoint_vector iso_trainer_slot_vector(const iso_trainer *trainer, int slot, float *values) {
-    iso_checkpoint_vector vector = {.count = trainer->network.graph->parameter_count};
+    iso_state_vector state;
+    trainer->strategy->type->state(trainer->strategy, slot, &state);
+    iso_checkpoint_vector vector = {.count = state.count};
     vector.values = values;
-    snprintf(vector.prefix, sizeof vector.prefix, "optimizer.%s",
-             iso_optimizer_slot_name(trainer->optimizer, slot));
+    snprintf(vector.prefix, sizeof vector.prefix, "%s", state.name);
     return vector;
 }
 
@@ -50,11 +51,11 @@ static iso_status judge_changes(const iso_trainer *trainer, iso_error *error) {
 
 static iso_status restore_optimizer(iso_trainer *trainer, iso_error *error) {
     iso_status status = ISO_OK;
-    for (int slot = 0; !status && slot < iso_optimizer_slots(trainer->optimizer); slot++) {
+    for (int slot = 0; !status && slot < iso_strategy_state_count(trainer->strategy); slot++) {
         iso_checkpoint_vector vector = iso_trainer_slot_vector(trainer, slot, trainer->host_weights);
         status = iso_checkpoint_load(trainer->origin, trainer->network.graph, &vector, error);
         if (!status) {
-            status = iso_optimizer_restore(trainer->optimizer, slot, vector.values, error);
+            status = trainer->strategy->type->restore(trainer->strategy, slot, vector.values, error);
         } else if (status == ISO_ERROR_USAGE && trainer->changes.count > 0) {
             iso_trainer_warn(trainer, "the checkpoint has no %s, so that starts at zero", vector.prefix);
             status = ISO_OK;

@@ -22,7 +22,7 @@ iso_status iso_trainer_prepare_writer(iso_trainer *trainer, iso_error *error) {
     int count = 0;
     snapshot->graph = graph;
     snapshot->vectors[count++] = (iso_checkpoint_vector){"model", graph->weight_count, NULL};
-    for (int slot = 0; slot < iso_optimizer_slots(trainer->optimizer); slot++)
+    for (int slot = 0; slot < iso_strategy_state_count(trainer->strategy); slot++)
         snapshot->vectors[count++] = iso_trainer_slot_vector(trainer, slot, NULL);
     if (trainer->best_weights)
         snapshot->vectors[count++] = (iso_checkpoint_vector){"best", graph->weight_count, NULL};
@@ -67,12 +67,13 @@ static iso_status take_snapshot(iso_trainer *trainer, iso_error *error) {
     iso_snapshot *snapshot = &trainer->writer.snapshot;
     iso_device *device = trainer->workers->device;
     size_t count = (size_t)trainer->network.graph->weight_count;
-    int slots = iso_optimizer_slots(trainer->optimizer);
+    int slots = iso_strategy_state_count(trainer->strategy);
     snapshot->facts = trainer->facts;
     snapshot->facts.progress = trainer->state;
     iso_status status = iso_trainer_measure_times(trainer, &snapshot->facts.times, error);
     for (int slot = 0; !status && slot < slots; slot++)
-        status = iso_optimizer_gather(trainer->optimizer, slot, 0, snapshot->vectors[1 + slot].values, error);
+        status = trainer->strategy->type->gather(trainer->strategy, slot, snapshot->vectors[1 + slot].values,
+                                                 error);
     if (status || !trainer->folder)
         return status;
     snapshot->facts.metrics = iso_metrics_end(trainer->metrics);

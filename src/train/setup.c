@@ -110,31 +110,27 @@ static iso_status initialize_weights(iso_trainer *trainer, iso_error *error) {
     return iso_program_load_weights(trainer->program, trainer->weights, error);
 }
 
-static iso_status create_optimizer(iso_trainer *trainer, iso_error *error) {
+static iso_status create_strategy(iso_trainer *trainer, iso_error *error) {
     const iso_graph *graph = trainer->network.graph;
     const iso_workers *workers = trainer->workers;
-    iso_sum_options summing = {.group = workers->group,
-                               .device = workers->device,
-                               .pool = workers->pool,
-                               .count = graph->weight_count,
-                               .record_width = sizeof(iso_leaf_record) / sizeof(double),
-                               .max_leaves = iso_plan_max_micro_batches(&trainer->plan),
-                               .workers = trainer->teams};
-    iso_status status = iso_sum_create(&summing, &trainer->sum, error);
-    if (status)
-        return status;
     iso_stretch *statistics = iso_allocate((size_t)graph->tensor_count, sizeof *statistics);
     if (!statistics)
         return iso_fail_memory(error);
-    iso_optimizer_options options = {.settings = trainer->recipe->optimizer,
-                                     .sum = trainer->sum,
-                                     .parameter_count = graph->parameter_count,
-                                     .statistics = statistics};
+    iso_strategy_options options = {.distribute = trainer->recipe->distribute,
+                                    .optimizer = trainer->recipe->optimizer,
+                                    .group = workers->group,
+                                    .device = workers->device,
+                                    .pool = workers->pool,
+                                    .count = graph->weight_count,
+                                    .parameter_count = graph->parameter_count,
+                                    .statistics = statistics,
+                                    .max_leaves = iso_plan_max_micro_batches(&trainer->plan),
+                                    .teams = trainer->teams};
     for (const iso_tensor *tensor = graph->tensors; tensor < graph->tensors + graph->tensor_count; tensor++)
         if (tensor->role == ISO_TENSOR_RUNNING_MEAN || tensor->role == ISO_TENSOR_RUNNING_VARIANCE)
             statistics[options.statistics_count++] = (iso_stretch){
                 tensor->offset, tensor->count, graph->layers[tensor->layer].batch_norm.momentum};
-    status = iso_optimizer_create(&options, &trainer->optimizer, error);
+    iso_status status = iso_strategy_create(&options, &trainer->strategy, error);
     free(statistics);
     return status;
 }
@@ -182,7 +178,7 @@ iso_status iso_trainer_build(iso_trainer *trainer, iso_error *error) {
     if (!status)
         status = initialize_weights(trainer, error);
     if (!status)
-        status = create_optimizer(trainer, error);
+        status = create_strategy(trainer, error);
     if (!status)
         status = create_loaders(trainer, error);
     if (status)
@@ -297,8 +293,7 @@ void iso_trainer_release(iso_trainer *trainer) {
     iso_run_folder_close(trainer->folder);
     iso_scorer_destroy(trainer->validator);
     iso_step_loader_destroy(trainer->loader);
-    iso_optimizer_destroy(trainer->optimizer);
-    iso_sum_destroy(trainer->sum);
+    iso_strategy_destroy(trainer->strategy);
     iso_program_destroy(trainer->program);
     if (trainer->weights)
         device->release(device, trainer->weights);

@@ -2,7 +2,7 @@
 #ifndef ISO_TRAIN_TRAINER_H
 #define ISO_TRAIN_TRAINER_H
 
-#include "optim/optimizer.h"
+#include "optim/strategy.h"
 #include "train/bench.h"
 #include "train/changes.h"
 #include "train/checkpoint_writer.h"
@@ -24,11 +24,6 @@ typedef struct {
     double preempted; /* the part of `compute` in which the leader was off its core */
 } iso_team_time;
 
-/* What each micro-batch adds to the step's sum, beside its gradient. */
-typedef struct {
-    double loss, weight, skipped;
-} iso_leaf_record;
-
 typedef struct {
     const iso_workers *workers;
     iso_recipe *recipe;
@@ -47,12 +42,11 @@ typedef struct {
     int teams; /* the most that ever work at once */
     iso_program *program;
     iso_step_loader *loader;
-    iso_sum *sum;
-    iso_optimizer *optimizer;
+    iso_strategy *strategy;
     iso_scorer *validator; /* NULL without a validation split */
     float *host_weights;   /* a place for weights on their way to or from the device */
 
-    /* With the optimizer's slots, all that a run needs in order to go on. It is the same on every process. */
+    /* With the strategy's state, all that a run needs in order to go on. It is the same on every process. */
     iso_run_progress state;
     float *weights;      /* device memory */
     float *best_weights; /* host memory; NULL unless `keep: best` */

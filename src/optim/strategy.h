@@ -1,0 +1,147 @@
+/* How the processes of a job turn their leaves (micro-batches) into new weights. It serves the trainer,
+ * and any program with a model of its own. Every process, worker or server, takes each step:
+ *
+ *     iso_range share = strategy->type->begin(strategy, leaves);
+ *     on each thread:  while (strategy->type->claim(strategy, &leaf, &gradient)) {
+ *                          fill gradient and record;
+ *                          strategy->type->put(strategy, leaf, gradient, &record);  or  ->fail(...);
+ *                      }
+ *     iso_strategy_step step = {.step = steps_done, .rate = rate, .flags = votes};
+ *     status = strategy->type->finish(strategy, &step, weights, error);
+ *
+ * A step allocates nothing. A new strategy is one iso_strategy_type and one row in strategy.c. */
+#ifndef ISO_OPTIM_STRATEGY_H
+#define ISO_OPTIM_STRATEGY_H
+
+#include "optim/optimizer.h"
+
+typedef enum {
+    ISO_DISTRIBUTE_ALLREDUCE,
+    ISO_DISTRIBUTE_REDUCTION_SERVER,
+    ISO_DISTRIBUTE_PARAMETER_SERVER,
+    ISO_DISTRIBUTE_AVERAGE,
+} iso_distribute_strategy;
+
+typedef enum {
+    ISO_AVERAGE_ALL,
+    ISO_AVERAGE_RING,
+    ISO_AVERAGE_CHORD,
+    ISO_AVERAGE_HALTON,
+} iso_average_graph;
+
+typedef enum {
+    ISO_AVERAGE_BARRIER,
+    ISO_AVERAGE_NOTIFY_ACK,
+    ISO_AVERAGE_ASYNC,
+} iso_average_sync;
+
+/* A recipe's `distribute`. A strategy ignores the keys of the others, so that one key switches it. */
+typedef struct {
+    iso_distribute_strategy strategy;
+    int servers; /* of the two server strategies. At 0, which no recipe can say, the workers serve too. */
+    int average_every;
+    iso_average_graph graph;
+    iso_average_sync sync;
+    double outer_learning_rate, outer_momentum; /* 1 and 0: no outer step */
+    iso_node *timeout;                          /* borrowed; these two are for whoever launches the job */
+    int restarts;
+} iso_distribute_settings;
+
+/* Reads the recipe key's value, where a null node means all defaults, and makes it canonical. */
+iso_status iso_distribute_settings_read(iso_node *node, iso_distribute_settings *settings, iso_error *error);
+
+/* The strategy as a recipe spells it. */
+const char *iso_distribute_name(const iso_distribute_settings *settings);
+
+/* The ranks below `*workers` compute, each its iso_share(leaves, *workers, rank). The others serve, and
+ * their share is empty. Fails if no worker is left. */
+iso_status iso_distribute_workers(const iso_distribute_settings *settings, int processes, int *workers,
+                                  iso_error *error);
+
+/* The strategy borrows the group, device and pool for its whole life, and copies the rest. */
+typedef struct {
+    iso_distribute_settings distribute;
+    iso_optimizer_settings optimizer;
+    iso_group *group;
+    iso_device *device;
+    iso_pool *pool;
+    int64_t count, parameter_count; /* floats in the weights, and the trainable ones, which come first */
+    const iso_stretch *statistics;  /* as in iso_optimizer_options */
+    int statistics_count;
+    int64_t max_leaves; /* of a step, over all processes */
+    int teams;          /* leaves that this process may have claimed and not yet put */
+} iso_strategy_options;
+
+/* What a leaf adds to the step beside its gradient, which is not yet divided by `weight`. */
+typedef struct {
+    double loss, weight, skipped;
+} iso_leaf_record;
+
+typedef struct {
+    int64_t step; /* steps taken before this one */
+    double rate;
+    /* In: this process's votes. Out: the OR of all processes' votes, the same everywhere. A strategy may
+     * hold a vote back until a later step. */
+    uint32_t flags;
+    iso_leaf_record total; /* out */
+    double gradient_norm;  /* out */
+} iso_strategy_step;
+
+/* One vector of what a checkpoint must hold beside the weights. */
+typedef struct {
+    char name[48]; /* "optimizer.exp_avg" */
+    int64_t count; /* the options' `count` or `parameter_count` */
+} iso_state_vector;
+
+typedef struct iso_strategy_type iso_strategy_type;
+
+/* The first member of each strategy's own struct. iso_strategy_create fills it in. */
+typedef struct {
+    const iso_strategy_type *type;
+    int workers; /* from iso_distribute_workers */
+} iso_strategy;
+
+/* Call the collective ones outside any team. `weights` is device memory of `count` floats; a server's
+ * need not hold the model. */
+struct iso_strategy_type {
+    /* Not collective. */
+    iso_status (*create)(const iso_strategy_options *options, int workers, iso_strategy **result,
+                         iso_error *error);
+    void (*destroy)(iso_strategy *strategy);
+
+    /* As iso_sum_begin, iso_sum_claim, iso_sum_put and iso_sum_fail. */
+    iso_range (*begin)(iso_strategy *strategy, int64_t leaves);
+    bool (*claim)(iso_strategy *strategy, int64_t *leaf, float **gradient);
+    void (*put)(iso_strategy *strategy, int64_t leaf, float *gradient, const iso_leaf_record *record);
+    void (*fail)(iso_strategy *strategy, int64_t leaf, const iso_error *failure);
+    /* May be NULL, and calling it is optional. Between claim and put, on the same thread: the gradient is
+     * final from `first` to its end, and the caller will neither read nor write that part again. */
+    void (*ready)(iso_strategy *strategy, int64_t leaf, float *gradient, int64_t first);
+
+    /* Collective; call it after a failure too. Sums, votes, and moves the weights. The status is the same
+     * on every process. ISO_ERROR_NUMERIC leaves weights and state as they were. */
+    iso_status (*finish)(iso_strategy *strategy, iso_strategy_step *step, float *weights, iso_error *error);
+
+    /* Collective; NULL where the workers' weights never differ. Before a validation, a checkpoint or the
+     * end: puts the one model of the job in every worker's `weights`. */
+    iso_status (*agree)(iso_strategy *strategy, float *weights, iso_error *error);
+
+    /* Describes the state's vector number `index`, from 0. False past the last one. */
+    bool (*state)(const iso_strategy *strategy, int index, iso_state_vector *vector);
+    /* Collective. Fills `values` (host memory) on rank 0; the others may pass NULL. */
+    iso_status (*gather)(iso_strategy *strategy, int index, float *values, iso_error *error);
+    /* Not collective: each process passes the whole vector, in host memory, and takes what is its own. */
+    iso_status (*restore)(iso_strategy *strategy, int index, const float *values, iso_error *error);
+};
+
+/* Not collective. */
+iso_status iso_strategy_create(const iso_strategy_options *options, iso_strategy **result, iso_error *error);
+void iso_strategy_destroy(iso_strategy *strategy);
+
+/* The number of vectors in the state. */
+int iso_strategy_state_count(const iso_strategy *strategy);
+
+/* allreduce, reduction_server and parameter_server, which give the same bits. */
+extern const iso_strategy_type iso_exact_strategy;
+
+#endif

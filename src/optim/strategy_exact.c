@@ -1,0 +1,114 @@
+/* The strategies that follow the fixed tree. They differ in who owns the chunks, and in what the owners
+ * send back. */
+#include "optim/strategy.h"
+
+#include "core/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    iso_strategy base;
+    iso_sum *sum;
+    iso_optimizer *optimizer;
+    int64_t parameter_count;
+} exact;
+
+static exact *self_of(iso_strategy *strategy) {
+    return (exact *)strategy;
+}
+
+static void destroy(iso_strategy *strategy) {
+    iso_optimizer_destroy(self_of(strategy)->optimizer);
+    iso_sum_destroy(self_of(strategy)->sum);
+    free(strategy);
+}
+
+static iso_status create(const iso_strategy_options *options, int workers, iso_strategy **result,
+                         iso_error *error) {
+    if (workers < iso_group_size(options->group))
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED, "this build has no servers; use allreduce");
+    exact *self = iso_allocate(1, sizeof *self);
+    if (!self)
+        return iso_fail_memory(error);
+    self->parameter_count = options->parameter_count;
+    iso_sum_options summing = {.group = options->group,
+                               .device = options->device,
+                               .pool = options->pool,
+                               .count = options->count,
+                               .record_width = sizeof(iso_leaf_record) / sizeof(double),
+                               .max_leaves = options->max_leaves,
+                               .workers = options->teams};
+    iso_status status = iso_sum_create(&summing, &self->sum, error);
+    iso_optimizer_options updating = {.settings = options->optimizer,
+                                      .sum = self->sum,
+                                      .parameter_count = options->parameter_count,
+                                      .statistics = options->statistics,
+                                      .statistics_count = options->statistics_count};
+    if (!status)
+        status = iso_optimizer_create(&updating, &self->optimizer, error);
+    if (status)
+        destroy(&self->base);
+    else
+        *result = &self->base;
+    return status;
+}
+
+static iso_range begin(iso_strategy *strategy, int64_t leaves) {
+    return iso_sum_begin(self_of(strategy)->sum, leaves);
+}
+
+static bool claim(iso_strategy *strategy, int64_t *leaf, float **gradient) {
+    return iso_sum_claim(self_of(strategy)->sum, leaf, gradient);
+}
+
+static void put(iso_strategy *strategy, int64_t leaf, float *gradient, const iso_leaf_record *record) {
+    iso_sum_put(self_of(strategy)->sum, leaf, gradient, record);
+}
+
+static void fail(iso_strategy *strategy, int64_t leaf, const iso_error *failure) {
+    iso_sum_fail(self_of(strategy)->sum, leaf, failure);
+}
+
+static iso_status finish(iso_strategy *strategy, iso_strategy_step *step, float *weights, iso_error *error) {
+    exact *self = self_of(strategy);
+    iso_status status = iso_sum_finish(self->sum, &step->total, &step->flags, error);
+    if (status)
+        return status;
+    iso_update update = {
+        .step = step->step, .rate = step->rate, .loss = step->total.loss, .weight = step->total.weight};
+    status = iso_optimizer_update(self->optimizer, &update, weights, error);
+    step->gradient_norm = update.gradient_norm;
+    return status;
+}
+
+static bool state(const iso_strategy *strategy, int index, iso_state_vector *vector) {
+    const exact *self = (const exact *)strategy;
+    if (index >= iso_optimizer_slots(self->optimizer))
+        return false;
+    snprintf(vector->name, sizeof vector->name, "optimizer.%s",
+             iso_optimizer_slot_name(self->optimizer, index));
+    vector->count = self->parameter_count;
+    return true;
+}
+
+static iso_status gather(iso_strategy *strategy, int index, float *values, iso_error *error) {
+    return iso_optimizer_gather(self_of(strategy)->optimizer, index, 0, values, error);
+}
+
+static iso_status restore(iso_strategy *strategy, int index, const float *values, iso_error *error) {
+    return iso_optimizer_restore(self_of(strategy)->optimizer, index, values, error);
+}
+
+const iso_strategy_type iso_exact_strategy = {
+    .create = create,
+    .destroy = destroy,
+    .begin = begin,
+    .claim = claim,
+    .put = put,
+    .fail = fail,
+    .finish = finish,
+    .state = state,
+    .gather = gather,
+    .restore = restore,
+};
