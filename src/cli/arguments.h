@@ -12,6 +12,7 @@ enum {
     ISO_FLAGS_RECIPE = 1 << 1,
     ISO_FLAGS_RESULTS = 1 << 2,
     ISO_FLAGS_RUN_FOLDER = 1 << 3,
+    ISO_FLAGS_LAUNCH = 1 << 4,
     ISO_FLAGS_PACK = 1 << 5,
     ISO_FLAGS_PREVIEW = 1 << 6,
     ISO_FLAGS_BENCH = 1 << 7,
@@ -56,7 +57,7 @@ typedef struct {
     int (*run)(const iso_arguments *arguments);
 } iso_command;
 
-extern const iso_command iso_command_train, iso_command_check, iso_command_eval;
+extern const iso_command iso_command_train, iso_command_check, iso_command_eval, iso_command_run;
 
 extern const iso_command iso_command_preview, iso_command_bench, iso_command_pack, iso_command_slurm;
 

@@ -26,6 +26,7 @@ typedef struct {
     int processes;      /* 0: not given, which is one for each host */
     const char *hosts;  /* "a,b", or NULL */
     iso_health *health; /* given by a supervisor: the launch is watched, and ended once it is lost */
+    bool foreign;       /* for iso_launch_command_build: argv is another program, which marks no output */
 } iso_launch_options;
 
 /* What a supervised process tells its launcher. */

@@ -236,9 +236,12 @@ static iso_status add_remote_shell(iso_launch_command *command, dialect kind, is
 }
 
 /* mpirun takes a lone colon, wherever it stands, for the start of another program's command. */
-static iso_status add_program(iso_words *arguments, char *const *argv, iso_error *error) {
+static iso_status add_program(iso_words *arguments, char *const *argv, bool foreign, iso_error *error) {
     char self[PATH_MAX];
-    if (!realpath("/proc/self/exe", self))
+    if (foreign && (!search_path(argv[0], self) || self[0] == '-'))
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "cannot run %s: no such program; give its path, such as ./program", argv[0]);
+    if (!foreign && !realpath("/proc/self/exe", self))
         return iso_fail(error, ISO_ERROR_IO, "cannot find this executable in /proc/self/exe; mount /proc");
     add(arguments, self);
     for (size_t i = 1; argv[i]; i++) {
@@ -264,7 +267,8 @@ iso_status iso_launch_command_build(const iso_launch_options *options, char *con
     if (status != ISO_OK)
         return status;
 
-    take(&command->environment, iso_format(ISO_LAUNCH_VARIABLE "=%d", iso_terminal_columns()));
+    if (!options->foreign)
+        take(&command->environment, iso_format(ISO_LAUNCH_VARIABLE "=%d", iso_terminal_columns()));
     if (options->health)
         take(&command->environment, iso_format(ISO_SUPERVISED_VARIABLE "=%.0f",
                                                ceil(fmin(options->health->timeout_seconds * 1000, 1e15))));
@@ -281,7 +285,7 @@ iso_status iso_launch_command_build(const iso_launch_options *options, char *con
     add(&command->arguments, "-n");
     take(&command->arguments, iso_format("%d", command->processes));
     if (status == ISO_OK)
-        status = add_program(&command->arguments, argv, error);
+        status = add_program(&command->arguments, argv, options->foreign, error);
     if (status == ISO_OK && (command->arguments.failed || command->environment.failed))
         return iso_fail_memory(error);
     return status;

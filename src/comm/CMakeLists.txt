@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c public/*.c)
 isotrain_module(comm SOURCES ${sources} PACKAGES libxxhash)
 
 include(GNUInstallDirs)

@@ -201,6 +201,7 @@ void iso_group_destroy(iso_group *group) {
         iso_transport_close();
     free(group->pending);
     free(group->peers);
+    free(group->calls);
     free(group);
 }
 

@@ -5,6 +5,8 @@
 #include "comm/group.h"
 #include "comm/transport.h"
 
+#include <isotrain/distributed.h> /* which exports some of comm/group.h */
+
 typedef struct {
     iso_transfer transfer;
     int peer;
@@ -31,10 +33,21 @@ typedef struct {
     int32_t vote;
 } iso_peer;
 
+/* What a process is about to do through the public API. */
+typedef struct {
+    bool failed;
+    char text[127];
+} iso_call;
+
 struct iso_group {
     int rank, size, local_rank, local_size, hosts;
     iso_budget budget;
     char warning[400];
+
+    /* Set by iso_group_create alone. */
+    iso_call *calls; /* by rank */
+    void (*debug)(void *context, const char *line);
+    void *debug_context;
 
     const iso_transport *transport; /* NULL in a group of one */
     double timeout_seconds, wait_seconds;

@@ -20,7 +20,12 @@ static bool succeeded(int code) {
 }
 
 static bool initialize(void) {
-    int initialized = 0, level = MPI_THREAD_SINGLE;
+    int initialized = 0, finalized = 0, level = MPI_THREAD_SINGLE;
+    MPI_Finalized(&finalized);
+    if (finalized) {
+        snprintf(last_reason, sizeof last_reason, "the program has called MPI_Finalize; do that last");
+        return false;
+    }
     MPI_Initialized(&initialized);
     int code =
         initialized ? MPI_Query_thread(&level) : MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
@@ -28,7 +33,9 @@ static bool initialize(void) {
         return false;
     initialized_here = !initialized;
     if (level < MPI_THREAD_SERIALIZED)
-        snprintf(last_reason, sizeof last_reason, "it runs without MPI_THREAD_SERIALIZED");
+        snprintf(last_reason, sizeof last_reason,
+                 "it runs without MPI_THREAD_SERIALIZED; a program that starts MPI itself "
+                 "must ask MPI_Init_thread for that level");
     return level >= MPI_THREAD_SERIALIZED;
 }
 

@@ -122,19 +122,3 @@ void iso_wrapper_name(const iso_dataset *self, int64_t index, bool whole_path, c
 void iso_wrapper_clear(iso_dataset *self) {
     iso_dataset_release(((iso_wrapper *)self)->parent);
 }
-
-iso_status iso_public_options(const void *given, void *options, size_t size, const char *type,
-                              iso_error *error) {
-    memset(options, 0, size);
-    if (!given)
-        return ISO_OK;
-    size_t given_size = *(const size_t *)given;
-    if (given_size < size || given_size > 4096)
-        return iso_fail(error, ISO_ERROR_USAGE, "set the `size` of %s to sizeof(%s)", type, type);
-    for (size_t i = size; i < given_size; i++)
-        if (((const char *)given)[i])
-            return iso_fail(error, ISO_ERROR_UNSUPPORTED,
-                            "%s sets a field that isotrain " ISO_VERSION " lacks; use a later library", type);
-    memcpy(options, given, size);
-    return ISO_OK;
-}

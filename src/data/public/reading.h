@@ -6,6 +6,7 @@
 #ifndef ISO_DATA_PUBLIC_READING_H
 #define ISO_DATA_PUBLIC_READING_H
 
+#include "core/public.h"
 #include "data/internal.h"
 
 typedef struct {
@@ -90,9 +91,5 @@ void iso_wrapper_clear(iso_dataset *self);
 /* For a view that makes new pixels: reads the parent's sample, which must keep out of the final place. */
 iso_status iso_wrapper_read_aside(const iso_dataset *self, int64_t index, iso_scratch *scratch,
                                   iso_reading *reading, iso_error *error);
-
-/* Copies a caller's option struct, which may be NULL or of a later version, into `size` bytes. */
-iso_status iso_public_options(const void *given, void *options, size_t size, const char *type,
-                              iso_error *error);
 
 #endif

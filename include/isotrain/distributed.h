@@ -1,0 +1,97 @@
+/* Many processes, exact sums and an optimizer, for a program that has its own model.
+ *
+ * Every process makes the calls marked "collective" in the same order. If their arguments disagree, or one
+ * process's are wrong, all fail with the same message and the group stays usable. If a peer is lost, the
+ * call fails with ISO_ERROR_COMM within the timeout, and so does each later one.
+ * One thread at a time uses a group and what was made from it.
+ * Set an option struct's `size` to its sizeof; a field that is left 0 has its default. `error` may be NULL.
+ * A buffer is borrowed until the call returns. Its shape counts only for the number of its elements. */
+#ifndef ISOTRAIN_DISTRIBUTED_H
+#define ISOTRAIN_DISTRIBUTED_H
+
+#include <isotrain/buffer.h>
+#include <isotrain/error.h>
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- The processes of a job ---- */
+
+typedef struct iso_group iso_group;
+
+typedef struct {
+    size_t size;
+    const char *transport;  /* "mpi", "gpu" */
+    double timeout_seconds; /* for the start, and for each wait on a peer: 600 */
+    /* Gets a line, without a line break, when the job starts and before each collective call. */
+    void (*debug)(void *context, const char *line);
+    void *debug_context;
+} iso_group_options;
+
+/* Collective, once in a process. Joins the job that `isotrain run`, mpirun or srun started. A process that
+ * runs alone gets a group of one, and loads no MPI. `options` may be NULL. */
+ISO_API iso_status iso_group_create(const iso_group_options *options, iso_group **group, iso_error *error);
+
+/* Collective; takes NULL. Destroy what was made from the group, and print any error, before it. */
+ISO_API void iso_group_destroy(iso_group *group);
+
+ISO_API int iso_group_rank(const iso_group *group);
+ISO_API int iso_group_size(const iso_group *group);
+ISO_API int iso_group_local_rank(const iso_group *group); /* among the processes of this host */
+ISO_API int iso_group_local_size(const iso_group *group);
+
+/* This process's share of `count` things: *first <= index < *end. Shares are in rank order, disjoint and
+ * complete. None is longer than count / size, rounded up, and some may be empty. */
+ISO_API void iso_group_share(const iso_group *group, int64_t count, int64_t *first, int64_t *end);
+
+/* Fills `indexes` (int64) with the places from `first` on of a permutation of 0 to count - 1: the order of
+ * a loader that shuffles with this seed. The time and memory do not depend on `count`. */
+ISO_API iso_status iso_permute(int64_t count, uint64_t seed, uint32_t epoch, int64_t first,
+                               const iso_buffer *indexes, iso_error *error);
+
+/* Collective. Copies the elements that rank `root` has, of any type, to all others. */
+ISO_API iso_status iso_broadcast(iso_group *group, int root, const iso_buffer *buffer, iso_error *error);
+
+/* ---- The exact sum ---- */
+
+/* Adds float32 vectors, the leaves 0 to n - 1, along one fixed tree. The bits depend on the leaves alone,
+ * not on which process has which:
+ *
+ *     iso_reducer_begin(reducer, n, &first, &end, error);
+ *     for (leaf = first; leaf < end; leaf++)  iso_reducer_put(reducer, leaf, &vector, error);
+ *     iso_reducer_finish(reducer, &total, error);
+ *
+ * After a failed begin or put, go on to the finish: it fails on all processes, and the next sum can begin. */
+typedef struct iso_reducer iso_reducer;
+
+typedef struct {
+    size_t size;
+    int64_t count;      /* floats in a vector; required */
+    int64_t max_leaves; /* in a sum, over all processes: the group's size */
+    int threads;        /* that add, the caller among them: 1 */
+} iso_reducer_options;
+
+/* Collective. Borrows the group. */
+ISO_API iso_status iso_reducer_create(iso_group *group, const iso_reducer_options *options,
+                                      iso_reducer **reducer, iso_error *error);
+ISO_API void iso_reducer_destroy(iso_reducer *reducer); /* takes NULL */
+
+/* Gives the leaves that this process must put: its iso_group_share of them, and none after a failure. */
+ISO_API iso_status iso_reducer_begin(iso_reducer *reducer, int64_t leaves, int64_t *first, int64_t *end,
+                                     iso_error *error);
+
+/* Takes the leaves in rising order. */
+ISO_API iso_status iso_reducer_put(iso_reducer *reducer, int64_t leaf, const iso_buffer *vector,
+                                   iso_error *error);
+
+/* Collective. Every process gets the whole total. */
+ISO_API iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,37 @@
+/* What keeps a program's mistakes from becoming hangs. The trainer's processes run the same code on a
+ * recipe that they have compared; a program's may pass anything. */
+#ifndef ISO_COMM_PUBLIC_CALL_H
+#define ISO_COMM_PUBLIC_CALL_H
+
+#include "comm/group.h"
+#include "core/share.h"
+
+#include <isotrain/buffer.h>
+
+/* Collective, one round of small messages: the start of each public collective call. The text describes the
+ * call and the arguments that must agree. Fails on all processes if any has a `status` other than ISO_OK,
+ * with its message in `error` (not NULL), or another text. */
+iso_status iso_call_agree(iso_group *group, iso_status status, iso_error *error, const char *format, ...)
+    ISO_PRINTF(4);
+
+/* Gives the caller of the public API, whose `error` may be NULL, the failure if there is one. */
+iso_status iso_call_return(iso_status status, const iso_error *failure, iso_error *error);
+
+/* How far a process is through its share of a sum. The first mistake is kept for the collective end. */
+typedef struct {
+    int64_t leaves; /* 0: none has begun */
+    iso_range left; /* still to be put */
+    iso_error failure;
+} iso_leaf_order;
+
+/* These three return, and leave their message in, order->failure. After the first the caller sets `left`. */
+iso_status iso_leaf_order_begin(iso_leaf_order *order, int64_t leaves, int64_t max_leaves);
+iso_status iso_leaf_order_put(iso_leaf_order *order, int64_t leaf, const iso_buffer *vector, const char *name,
+                              int64_t count);
+iso_status iso_leaf_order_end(iso_leaf_order *order);
+
+/* Checks the sizes that a reducer and an updater share, and fills in their defaults. */
+iso_status iso_call_check_sizes(const iso_group *group, int64_t count, int64_t *max_leaves, int *threads,
+                                iso_error *error);
+
+#endif
