@@ -4,6 +4,7 @@
 #include "cli/launch_pulse.h"
 
 #include "cli/launch_health.h"
+#include "comm/group.h"
 #include "comm/job.h"
 #include "core/clock.h"
 
@@ -14,8 +15,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define WORK_SECONDS 200e-6 /* well above the skew between reading the two clocks */
-#define SAVE_SECONDS 60.0   /* the most that a deserted job gets to save its state */
+#define WORK_SECONDS 200e-6   /* well above the skew between reading the two clocks */
+#define SAVE_SECONDS 60.0     /* the most that a deserted job gets to save its state */
+#define ROLL_CALL_SECONDS 2.0 /* more than the group takes to find who is missing */
 
 static double timeout_seconds;
 
@@ -38,6 +40,19 @@ static _Noreturn void desert(void) {
     _exit(1);
 }
 
+/* The group's own timeout cannot end a call of MPI that never returns. */
+static void end_if_stuck_in_mpi(double period) {
+    static unsigned last_turn;
+    static double stuck_seconds;
+    unsigned turn = iso_group_turn();
+    stuck_seconds = turn % 2 == 1 && turn == last_turn ? stuck_seconds + period : 0;
+    last_turn = turn;
+    if (stuck_seconds <= timeout_seconds + ROLL_CALL_SECONDS)
+        return;
+    iso_launch_note(ISO_NOTE_GAVE_UP, "a call of MPI did not return");
+    _exit(1);
+}
+
 static void *beat(void *unused) {
     bool listens = iso_job_from_environment().rank == 0;
     double period = iso_pulse_seconds(timeout_seconds), reported = 0;
@@ -51,6 +66,7 @@ static void *beat(void *unused) {
             reported = worked;
             iso_launch_note(ISO_NOTE_PULSE, "");
         }
+        end_if_stuck_in_mpi(period);
         unheard_seconds = listens && launcher_has_written() ? 0 : unheard_seconds + period;
     }
     desert();

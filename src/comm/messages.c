@@ -8,6 +8,7 @@
 #include "core/memory.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,6 +20,12 @@
 enum {
     NAMED_RANKS_MAX = 6
 };
+
+static atomic_uint turn;
+
+unsigned iso_group_turn(void) {
+    return turn;
+}
 
 static bool broken(const iso_group *group) {
     return group->failure.status != ISO_OK;
@@ -58,9 +65,11 @@ static void start(iso_group *group, int peer, const char *from, char *to, size_t
         }
         size_t part = ISO_MIN(size - done, (size_t)ISO_MESSAGE_MAX_BYTES);
         iso_message message = {.peer = peer, .receiving = to != NULL};
+        turn++;
         iso_transfer_state state =
             to ? group->transport->start_receive(&message.transfer, peer, ISO_CHANNEL_DATA, to + done, part)
                : group->transport->start_send(&message.transfer, peer, ISO_CHANNEL_DATA, from + done, part);
+        turn++;
         if (state == ISO_TRANSFER_PENDING)
             group->pending[group->pending_count++] = message;
         else if (state == ISO_TRANSFER_FAILED)
@@ -94,6 +103,7 @@ static bool advance(iso_group *group) {
 /* Spins at first, unless that would take the core from a peer. Later it sleeps for a small part of the
  * time waited, so that waking late costs little and the loader's threads get the core. */
 static void pause_after(const iso_group *group, double idle_seconds) {
+    turn += 2;
     if (idle_seconds < SPIN_SECONDS && group->budget.logical_cores > 0)
         return;
     iso_sleep_seconds(fmin(fmax(idle_seconds / 64, 20e-6), idle_seconds < 2 ? 250e-6 : 2e-3));
@@ -247,8 +257,10 @@ static void poll_pending(iso_group *group) {
 }
 
 iso_status iso_group_wait(iso_group *group, iso_error *error) {
+    turn++;
     if (group->pending_count && !broken(group))
         poll_pending(group);
+    turn++;
     if (!broken(group))
         return ISO_OK;
     /* The caller is about to free the buffers. */
@@ -263,6 +275,7 @@ iso_status iso_group_wait(iso_group *group, iso_error *error) {
 
 bool iso_group_leave(iso_group *group) {
     bool together = false;
+    turn++;
     if (!broken(group)) {
         tell_all(group, ISO_NOTICE_LEAVING);
         double began = iso_clock_seconds(), waited = 0;
@@ -273,6 +286,7 @@ bool iso_group_leave(iso_group *group) {
     }
     if (group->is_listening)
         group->transport->cancel(&group->listening);
+    turn++;
     if (together && !group->alarmed)
         return true;
     /* The launcher will end the job when this process exits, so let the speaker finish first. */
