@@ -1,6 +1,6 @@
 #include "train/claim.h"
 
-#include "core/file.h"
+#include "core/clock.h"
 #include "core/memory.h"
 #include "core/scalar.h"
 
@@ -17,6 +17,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
+
+/* A process that was just killed holds its lock until its last sync has returned. */
+#define TRY_SECONDS 0.01
 
 enum {
     TRIES = 100,
@@ -168,8 +171,10 @@ static iso_status contend(DIR *generations, const char *folder, iso_claim *claim
             follows(self.launch, other.identity.launch) || follows(self.slurm, other.identity.slurm);
         if (follows(other.identity.launch, self.launch))
             return iso_fail(error, ISO_ERROR_COMM, "a later attempt of this job has taken over %s", folder);
-        if (other.alive && !succeeds)
-            break;
+        if (other.alive && !succeeds) {
+            iso_sleep_seconds(TRY_SECONDS);
+            continue;
+        }
         claim->generation = last + 1;
         claim->begun = succeeds && other.begun;
         bool installed = install(generations, unique, &self, claim);

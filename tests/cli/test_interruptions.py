@@ -53,10 +53,11 @@ def log_size(out):
 
 
 def lock_holder(out):
-    """The process id of rank 0."""
+    """The process id of rank 0, or None."""
     inodes = tuple(f":{path.stat().st_ino}" for path in out.glob(".generations/*/owner"))
     with open("/proc/locks") as locks:
-        return next(int(words[4]) for words in map(str.split, locks) if words[5].endswith(inodes))
+        held = (int(words[4]) for words in map(str.split, locks) if words[5].endswith(inodes))
+        return next(held, None)
 
 
 def test_fifty_kills(recipe, tmp_path):
@@ -76,6 +77,8 @@ def test_fifty_kills(recipe, tmp_path):
                 os.kill(lock_holder(out), signal.SIGKILL)
             process.kill()
             assert "damaged" not in finish(process).stderr
+        while lock_holder(out):
+            time.sleep(0.002)
     reached = saved_steps(out)[-1]
     assert reached > 50
     settings = [ENDLESS, f"train.max_steps={reached + 12}"]
@@ -267,8 +270,10 @@ def test_a_later_attempt_takes_over_and_the_stale_one_writes_nothing(recipe, tmp
         wait_until(lambda: log_size(out) > 1000, stale)
         stale.send_signal(signal.SIGSTOP)
         os.waitpid(stale.pid, os.WUNTRACED)
-        for rival in (None, job(1), job(2, token="8"), requeued(2, task="2")):
-            assert "another job" in failure("train", recipe, "--out", out, status=1, env=rival)
+        others = (None, job(1), job(2, token="8"), requeued(2, task="2"))
+        with contextlib.ExitStack() as stack:
+            for rival in [stack.enter_context(running(recipe, out, env=other)) for other in others]:
+                assert "another job" in finish(rival).stderr
 
         step = saved_steps(out)[-1]
         second = train(
