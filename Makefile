@@ -8,6 +8,7 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
+TEST_JOBS ?= 3
 BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 30
 FUZZ_TARGETS ?=
@@ -50,7 +51,7 @@ demo: deps-demo all
 test: deps
 	@$(call compile,$(BUILD),,all unit-tests)
 	$(call ctest,$(BUILD))
-	$(call pytest,$(BUILD),tests/cli)
+	$(call pytest,$(BUILD),tests/cli -n $(TEST_JOBS) --dist loadfile)
 
 test-peers: deps-test-peers
 	@$(call compile,$(BUILD),,all unit-tests)
@@ -62,7 +63,7 @@ test-cluster: deps-test-cluster all
 test-sanitize: deps
 	@$(call compile,$(BUILD)-sanitize,-DISOTRAIN_SANITIZE=ON,all unit-tests)
 	$(call ctest,$(BUILD)-sanitize)
-	$(call pytest,$(BUILD)-sanitize,tests/cli)
+	$(call pytest,$(BUILD)-sanitize,tests/cli -n $(TEST_JOBS) --dist loadfile)
 
 fuzz: deps-test-fuzz
 	@$(call compile,$(BUILD)-fuzz,-DISOTRAIN_FUZZ=ON -DCMAKE_C_COMPILER=clang,$(or $(FUZZ_TARGETS:%=fuzz_%),fuzz-targets))

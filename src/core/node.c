@@ -200,3 +200,12 @@ void iso_node_error_set(const iso_node *node, iso_error *error, const char *form
     else if (node && node->line > 0)
         iso_error_prefix(error, "line %d", node->line);
 }
+
+iso_status iso_node_nest(iso_node *node, const char *key, iso_error *error) {
+    iso_node *map = iso_node_create(ISO_NODE_MAP);
+    iso_status status = iso_node_set(map, key, iso_node_copy(node), error);
+    if (!status)
+        return iso_node_assign(node, map, error);
+    iso_node_destroy(map);
+    return status;
+}

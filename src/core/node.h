@@ -53,6 +53,9 @@ void iso_node_remove(iso_node *map, const char *key);
  * key, origin and line. */
 iso_status iso_node_assign(iso_node *node, iso_node *value, iso_error *error);
 
+/* Rewrites a node to {key: its old value}. */
+iso_status iso_node_nest(iso_node *node, const char *key, iso_error *error);
+
 /* Gives `node` and all below it the origin and line of `from`. False when memory runs out. */
 bool iso_node_locate(iso_node *node, const iso_node *from);
 

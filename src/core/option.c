@@ -59,16 +59,6 @@ const char *iso_nearest_word(const char *word, const char *const *words) {
     return nearest;
 }
 
-/* Rewrites `node` to {key: its old value}. */
-static iso_status wrap(iso_node *node, const char *key, iso_error *error) {
-    iso_node *map = iso_node_create(ISO_NODE_MAP);
-    iso_status status = iso_node_set(map, key, iso_node_copy(node), error);
-    if (!status)
-        return iso_node_assign(node, map, error);
-    iso_node_destroy(map);
-    return status;
-}
-
 static iso_status name_main_option(iso_node *map, const char *name, iso_error *error) {
     const iso_node *value = iso_node_get(map, ISO_OPTION_MAIN);
     iso_status status = ISO_OK;
@@ -157,7 +147,7 @@ iso_status iso_options_read(const iso_option *table, const char *owner, iso_node
         node->kind = ISO_NODE_MAP;
     if (!table->name && (node->kind != ISO_NODE_MAP || node->count > 0))
         return iso_node_fail(node, error, "%s takes no options", owner);
-    iso_status status = node->kind == ISO_NODE_MAP ? ISO_OK : wrap(node, table->name, error);
+    iso_status status = node->kind == ISO_NODE_MAP ? ISO_OK : iso_node_nest(node, table->name, error);
     if (!status)
         status = name_main_option(node, table->name, error);
     if (!status)
@@ -188,7 +178,7 @@ iso_status iso_item_open(iso_node *item, const char *what, const char *const *na
                              name, iso_nearest_word(name, names), iso_word_list_format(names).text);
     iso_status status = bare ? iso_node_assign(item, iso_node_create(ISO_NODE_NULL), error) : ISO_OK;
     if (!status && bare)
-        status = wrap(item, names[*index], error);
+        status = iso_node_nest(item, names[*index], error);
     if (status)
         return status;
     *options = item->children[0];

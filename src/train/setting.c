@@ -11,15 +11,6 @@ enum {
     KEY_DEPTH_MOST = 32
 };
 
-iso_status iso_node_nest(iso_node *node, const char *key, iso_error *error) {
-    iso_node *map = iso_node_create(ISO_NODE_MAP);
-    iso_status status = iso_node_set(map, key, iso_node_copy(node), error);
-    if (!status)
-        return iso_node_assign(node, map, error);
-    iso_node_destroy(map);
-    return status;
-}
-
 static bool is_index(const char *key) {
     return key[strspn(key, "0123456789")] == '\0';
 }

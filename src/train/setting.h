@@ -8,7 +8,4 @@
  * and short forms on the way are opened. The value null removes the key or item. */
 iso_status iso_setting_apply(iso_node *root, const char *setting, iso_error *error);
 
-/* Rewrites a node to {key: its old value}. */
-iso_status iso_node_nest(iso_node *node, const char *key, iso_error *error);
-
 #endif
