@@ -90,6 +90,77 @@ ISO_API iso_status iso_reducer_put(iso_reducer *reducer, int64_t leaf, const iso
 /* Collective. Every process gets the whole total. */
 ISO_API iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso_error *error);
 
+/* ---- The optimizer ---- */
+
+/* Moves the weights under any strategy. Each leaf is a micro-batch's gradient:
+ *
+ *     iso_updater_begin(updater, n, &first, &end, error);
+ *     for (leaf = first; leaf < end; leaf++)  iso_updater_put(updater, leaf, &gradient, loss, samples,
+ * error); iso_updater_finish(updater, &result, error);
+ *
+ * A server runs the same loop, and gets no leaves. After a failed begin or put, go on to the finish. Between
+ * begin and finish, the group refuses other collective calls. */
+typedef struct iso_updater iso_updater;
+
+typedef struct {
+    size_t size;
+    /* A recipe's `optimizer`, `schedule` and `distribute`, such as "{optimizer: {sgd: 0.1}}". */
+    const char *yaml;
+    int64_t max_leaves;      /* in a step, over all processes: the group's size */
+    int threads;             /* that add and update, the caller among them: 1 */
+    int64_t steps_per_epoch; /* a schedule counts in epochs: 1 */
+    int64_t epochs;          /* required by the cosine schedule */
+    int64_t batch;           /* required by optimizer.scale_from_batch */
+    int64_t first_step;      /* the steps taken before a resume */
+} iso_updater_options;
+
+/* Collective. Copies rank 0's `weights` (float32) to all. Borrows their memory and the group for its whole
+ * life. `options` may be NULL. */
+ISO_API iso_status iso_updater_create(iso_group *group, const iso_updater_options *options,
+                                      const iso_buffer *weights, iso_updater **updater, iso_error *error);
+ISO_API void iso_updater_destroy(iso_updater *updater); /* takes NULL */
+
+/* The ranks below this number compute, and it is a loader's `ranks`. The others serve. */
+ISO_API int iso_updater_workers(const iso_updater *updater);
+
+/* Replaces the learning rate, from the next begin on. The schedule still multiplies it. */
+ISO_API void iso_updater_set_rate(iso_updater *updater, double rate);
+
+/* Collective. Gives the leaves that this process must put; none after a failure. */
+ISO_API iso_status iso_updater_begin(iso_updater *updater, int64_t leaves, int64_t *first, int64_t *end,
+                                     iso_error *error);
+
+/* Takes the leaves in rising order. `gradient` and `loss` are sums over the leaf's samples, and `weight` is
+ * their number or total weight: the step divides by the sum of all leaves' weights. */
+ISO_API iso_status iso_updater_put(iso_updater *updater, int64_t leaf, const iso_buffer *gradient,
+                                   double loss, double weight, iso_error *error);
+
+/* The library makes it, and may add fields at the end. */
+typedef struct {
+    int64_t steps; /* taken so far, this one included */
+    double loss;   /* the mean */
+    double weight, rate;
+    double gradient_norm; /* of the mean gradient, before clipping */
+} iso_step_result;
+
+/* Collective. Moves the weights. `result` may be NULL; `*result` is valid until the next begin. Under an
+ * exact strategy, a step that fails with ISO_ERROR_NUMERIC or ISO_ERROR_USAGE changes nothing. */
+ISO_API iso_status iso_updater_finish(iso_updater *updater, const iso_step_result **result, iso_error *error);
+
+/* Collective. Gives every process, servers included, the job's one model. Call it before you score or
+ * save the weights. */
+ISO_API iso_status iso_updater_settle(iso_updater *updater, iso_error *error);
+
+/* The state beside the weights and the step is a list of vectors, each as long as the weights. This gives the
+ * name of one, such as "optimizer.exp_avg", or NULL past the last. Borrowed from the updater. */
+ISO_API const char *iso_updater_state_name(const iso_updater *updater, int index);
+
+/* Both are collective, and use `values` (float32) on rank 0 alone; the others may pass NULL. */
+ISO_API iso_status iso_updater_save(iso_updater *updater, const char *name, const iso_buffer *values,
+                                    iso_error *error);
+ISO_API iso_status iso_updater_restore(iso_updater *updater, const char *name, const iso_buffer *values,
+                                       iso_error *error);
+
 #ifdef __cplusplus
 }
 #endif

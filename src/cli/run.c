@@ -51,7 +51,7 @@ const iso_command iso_command_run = {
     .name = "run",
     .operands = "-- PROGRAM [ARGUMENTS]",
     .purpose = "Launch a program that uses the library",
-    .examples = "  isotrain run -n 4 -- ./linear_regression examples/linear_regression.csv\n"
+    .examples = "  isotrain run -n 4 -- ./linear_regression examples/linear_regression.yaml\n"
                 "  isotrain run -n 8 --hosts a,b -- ./program --its-own-flag\n",
     .operands_least = 1,
     .operands_most = INT_MAX,

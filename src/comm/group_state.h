@@ -46,6 +46,7 @@ struct iso_group {
 
     /* Set by iso_group_create alone. */
     iso_call *calls; /* by rank */
+    bool reserved;   /* by an updater's step */
     void (*debug)(void *context, const char *line);
     void *debug_context;
 

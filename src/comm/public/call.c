@@ -30,7 +30,19 @@ static iso_status compare_calls(iso_group *group, iso_status status, iso_error *
     return ISO_OK;
 }
 
+void iso_call_reserve(iso_group *group, bool reserved) {
+    group->reserved = reserved;
+}
+
+iso_status iso_call_check_free(const iso_group *group, iso_error *error) {
+    if (group->reserved)
+        return iso_fail(error, ISO_ERROR_USAGE, "a step is under way; call iso_updater_finish first");
+    return ISO_OK;
+}
+
 iso_status iso_call_agree(iso_group *group, iso_status status, iso_error *error, const char *format, ...) {
+    if (iso_call_check_free(group, error))
+        return ISO_ERROR_USAGE;
     iso_call mine = {.failed = status != ISO_OK};
     va_list values;
     va_start(values, format);

@@ -14,6 +14,10 @@
 iso_status iso_call_agree(iso_group *group, iso_status status, iso_error *error, const char *format, ...)
     ISO_PRINTF(4);
 
+/* While a step's messages may be under way, iso_call_agree fails at once, and sends nothing. */
+void iso_call_reserve(iso_group *group, bool reserved);
+iso_status iso_call_check_free(const iso_group *group, iso_error *error);
+
 /* Gives the caller of the public API, whose `error` may be NULL, the failure if there is one. */
 iso_status iso_call_return(iso_status status, const iso_error *failure, iso_error *error);
 

@@ -1,0 +1,34 @@
+/* The inside of the public optimizer, shared by updater.c (its life and state) and step.c. */
+#ifndef ISO_OPTIM_PUBLIC_UPDATER_H
+#define ISO_OPTIM_PUBLIC_UPDATER_H
+
+#include "comm/public/call.h"
+#include "optim/strategy.h"
+
+#include <isotrain/distributed.h>
+
+struct iso_updater {
+    iso_group *group;
+    iso_updater_options options;
+    iso_node *settings;
+    iso_schedule schedule;
+    iso_pool *pool;
+    iso_strategy *strategy;
+    iso_state_vector *state;
+    int state_count;
+    float *weights;
+    int64_t count;
+    double base_rate;
+    int64_t steps;
+    bool replicas; /* the processes take their own steps, and must not be made to meet in each */
+
+    /* The step under way. */
+    bool stepping;
+    double rate;
+    iso_leaf_order order;
+    const float *gradient; /* the one being put */
+    iso_leaf_record record;
+    iso_step_result result;
+};
+
+#endif
