@@ -35,7 +35,8 @@ typedef struct {
  * runs alone gets a group of one, and loads no MPI. `options` may be NULL. */
 ISO_API iso_status iso_group_create(const iso_group_options *options, iso_group **group, iso_error *error);
 
-/* Collective; takes NULL. Destroy what was made from the group, and print any error, before it. */
+/* Collective unless a peer is lost; takes NULL. First destroy what was made from the group, and print any
+ * error: a launcher may end the whole job as soon as one process has left. */
 ISO_API void iso_group_destroy(iso_group *group);
 
 ISO_API int iso_group_rank(const iso_group *group);

@@ -9,12 +9,12 @@
 #include "core/error.h"
 #include "core/machine.h"
 
+#include <isotrain/distributed.h> /* the type, its ranks and sizes, and iso_group_destroy */
+
 #include <stdbool.h>
 #include <stddef.h>
 
 #define ISO_GROUP_TIMEOUT_SECONDS 600.0
-
-typedef struct iso_group iso_group;
 
 /* Collective. Joins the job that mpirun or srun started, or makes a group of one. A process can join
  * a job once. The timeout covers the start and each later wait. */
@@ -23,16 +23,8 @@ iso_status iso_group_join(double timeout_seconds, iso_group **group, iso_error *
 /* A group of one, whatever started the process. */
 iso_status iso_group_alone(iso_group **group, iso_error *error);
 
-/* Collective unless the group is broken. Print any error first: a launcher may end the whole job as
- * soon as one process has left. */
-void iso_group_destroy(iso_group *group);
-
 void iso_group_set_timeout(iso_group *group, double seconds);
 
-int iso_group_rank(const iso_group *group);
-int iso_group_size(const iso_group *group);
-int iso_group_local_rank(const iso_group *group); /* among the processes of this host */
-int iso_group_local_size(const iso_group *group);
 int iso_group_hosts(const iso_group *group);
 
 /* This process's part of the host's cores. */

@@ -5,8 +5,6 @@
 #include "comm/group.h"
 #include "comm/transport.h"
 
-#include <isotrain/distributed.h> /* which exports some of comm/group.h */
-
 typedef struct {
     iso_transfer transfer;
     int peer;
