@@ -65,6 +65,9 @@ struct iso_group {
 /* Starts to receive notices. */
 void iso_group_listen(iso_group *group);
 
+/* Breaks the group, with the transport's reason. */
+void iso_group_fail_transfer(iso_group *group, int peer);
+
 /* Waits until all peers leave too. False when the group is or becomes broken. */
 bool iso_group_leave(iso_group *group);
 

@@ -4,6 +4,7 @@
  * an alarm to all, each process that hears one in a wait sends its own, and those that stay silent
  * are the cause. All who answer thus hold the same list, and know which of them should print it. */
 #include "comm/group_state.h"
+#include "comm/post.h"
 #include "core/clock.h"
 #include "core/memory.h"
 
@@ -38,7 +39,7 @@ void iso_group_name_rank(const iso_group *group, int rank, char *text, size_t ca
         snprintf(text, capacity, "rank %d", rank);
 }
 
-static void fail_transfer(iso_group *group, int peer) {
+void iso_group_fail_transfer(iso_group *group, int peer) {
     char name[100];
     iso_group_name_rank(group, peer, name, sizeof name);
     if (!broken(group))
@@ -73,7 +74,7 @@ static void start(iso_group *group, int peer, const char *from, char *to, size_t
         if (state == ISO_TRANSFER_PENDING)
             group->pending[group->pending_count++] = message;
         else if (state == ISO_TRANSFER_FAILED)
-            fail_transfer(group, peer);
+            iso_group_fail_transfer(group, peer);
     }
 }
 
@@ -94,7 +95,7 @@ static bool advance(iso_group *group) {
         if (state == ISO_TRANSFER_PENDING)
             group->pending[kept++] = *message;
         else if (state == ISO_TRANSFER_FAILED)
-            fail_transfer(group, message->peer);
+            iso_group_fail_transfer(group, message->peer);
     }
     group->pending_count = kept;
     return kept < before;
@@ -217,7 +218,9 @@ static void blame(iso_group *group) {
                       "distribute.timeout",
                       names, group->timeout_seconds);
     else {
-        iso_group_name_rank(group, group->pending[0].peer, names, sizeof names);
+        snprintf(names, sizeof names, "the other replicas");
+        if (group->pending_count)
+            iso_group_name_rank(group, group->pending[0].peer, names, sizeof names);
         iso_error_set(&group->failure, ISO_ERROR_COMM,
                       "an exchange with %s took more than %g s, though every process answers; check that all "
                       "run the same command, or raise distribute.timeout",
@@ -271,6 +274,30 @@ iso_status iso_group_wait(iso_group *group, iso_error *error) {
     if (error)
         *error = group->failure;
     return group->failure.status;
+}
+
+/* It listens even when it need not wait, so that a process which never waits still answers an alarm. */
+iso_status iso_group_await(iso_group *group, iso_progress (*watch)(void *context), void *context,
+                           iso_error *error) {
+    double began = iso_clock_seconds(), last_progress = began;
+    turn++;
+    while (!broken(group)) {
+        iso_progress progress = watch(context);
+        double now = iso_clock_seconds();
+        if (progress != ISO_PROGRESS_NONE)
+            last_progress = now;
+        hear(group);
+        if (!broken(group) && (group->alarmed || now - last_progress > group->timeout_seconds)) {
+            call_the_roll(group);
+            blame(group);
+        }
+        if (progress == ISO_PROGRESS_DONE)
+            break;
+        pause_after(group, now - last_progress);
+    }
+    turn++;
+    group->wait_seconds += iso_clock_seconds() - began;
+    return iso_group_wait(group, error);
 }
 
 bool iso_group_leave(iso_group *group) {

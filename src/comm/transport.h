@@ -18,6 +18,12 @@ enum {
 typedef enum {
     ISO_CHANNEL_DATA,
     ISO_CHANNEL_NOTICE,
+    /* Those of comm/post.h, in one run. */
+    ISO_CHANNEL_WEIGHTS,
+    ISO_CHANNEL_ACK,
+    ISO_CHANNEL_RECORD,
+    ISO_CHANNEL_BALLOT,
+    ISO_CHANNEL_PULSE,
 } iso_channel;
 
 /* The transport's handle of one message. It may be copied. */

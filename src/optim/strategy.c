@@ -1,5 +1,7 @@
 #include "optim/strategy.h"
 
+#include "optim/average.h"
+
 static const char *const strategy_names[] = {"allreduce", "reduction_server", "parameter_server", "average",
                                              NULL};
 static const char *const graph_names[] = {"all", "ring", "chord", "halton", NULL};
@@ -12,7 +14,7 @@ static const struct {
     [ISO_DISTRIBUTE_ALLREDUCE] = {&iso_exact_strategy, false},
     [ISO_DISTRIBUTE_REDUCTION_SERVER] = {&iso_exact_strategy, true},
     [ISO_DISTRIBUTE_PARAMETER_SERVER] = {&iso_exact_strategy, true},
-    [ISO_DISTRIBUTE_AVERAGE] = {NULL, false},
+    [ISO_DISTRIBUTE_AVERAGE] = {&iso_average_strategy, false},
 };
 
 #define KEY(field, type, fallback, least, most, words)                                                       \
@@ -56,9 +58,6 @@ iso_status iso_strategy_create(const iso_strategy_options *options, iso_strategy
     const iso_strategy_type *type = strategies[options->distribute.strategy].type;
     int workers = 0;
     *result = NULL;
-    if (!type)
-        return iso_fail(error, ISO_ERROR_UNSUPPORTED, "this build lacks the strategy %s; use allreduce",
-                        iso_distribute_name(&options->distribute));
     iso_status status =
         iso_distribute_workers(&options->distribute, iso_group_size(options->group), &workers, error);
     if (!status)

@@ -91,6 +91,9 @@ typedef struct {
 typedef struct {
     char name[48]; /* "optimizer.exp_avg" */
     int64_t count; /* the options' `count` or `parameter_count` */
+    /* Only `average` sets these. A checkpoint may lack an optional one. A replica's is optional, and is
+     * restored only into a job of as many replicas. */
+    bool optional, of_replica;
 } iso_state_vector;
 
 typedef struct iso_strategy_type iso_strategy_type;

@@ -43,6 +43,13 @@ void iso_summary_verdict(const iso_summary *summary, char *text, size_t size) {
                  100 * worst);
 }
 
+static json_t *averaging_to_json(const iso_averaging *averaging) {
+    return json_pack("{si sI s{sf sf sf}}", "replicas", averaging->replicas, "bytes_sent",
+                     (json_int_t)averaging->bytes_sent, "replica_seconds", "fastest",
+                     averaging->fastest_seconds, "median", averaging->median_seconds, "slowest",
+                     averaging->slowest_seconds);
+}
+
 char *iso_summary_to_json(const iso_summary *summary) {
     const iso_time_shares *time = &summary->time;
     char verdict[256];
@@ -74,6 +81,11 @@ char *iso_summary_to_json(const iso_summary *summary) {
                        "writer_seconds", summary->checkpoints.writer_seconds,
                        "writer_processor_seconds", summary->checkpoints.writer_processor_seconds);
     /* clang-format on */
+    if (object && summary->averaging.replicas > 0 &&
+        json_object_set_new(object, "averaging", averaging_to_json(&summary->averaging)) != 0) {
+        json_decref(object);
+        return NULL;
+    }
     char *json = iso_json_finish(object, JSON_INDENT(2));
     char *text = json ? iso_format("%s\n", json) : NULL;
     free(json);

@@ -17,6 +17,13 @@ typedef struct {
     double writer_seconds, writer_processor_seconds; /* in the background */
 } iso_checkpoint_costs;
 
+/* Of the last launch, with the strategy `average`; else all 0. */
+typedef struct {
+    int replicas;
+    int64_t bytes_sent;                                      /* by all, in training steps */
+    double fastest_seconds, median_seconds, slowest_seconds; /* that a replica spent in its steps */
+} iso_averaging;
+
 typedef enum {
     ISO_END_EPOCHS,
     ISO_END_MAX_STEPS,
@@ -37,6 +44,7 @@ typedef struct {
     int64_t peak_memory_bytes; /* the largest resident size of any process */
     char numerics[64];
     iso_checkpoint_costs checkpoints;
+    iso_averaging averaging;
 } iso_summary;
 
 double iso_summary_samples_per_second(const iso_summary *summary);

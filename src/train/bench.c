@@ -1,6 +1,7 @@
 #include "train/bench.h"
 
 #include "core/clock.h"
+#include "optim/average.h"
 #include "train/trainer.h"
 
 enum {
@@ -28,7 +29,9 @@ static iso_status load_step(iso_trainer *trainer, int64_t *samples, iso_error *e
 static iso_status train_step(iso_trainer *trainer, int64_t *samples, iso_error *error) {
     iso_step step = iso_plan_step(&trainer->plan, trainer->state.step);
     *samples += trainer->workers->rank == 0 ? step.samples : 0;
-    return iso_trainer_step(trainer, &step, error);
+    iso_status status = iso_trainer_step(trainer, &step, error);
+    /* The clock is agreed on after each step. */
+    return status || !iso_trainer_averages(trainer) ? status : iso_average_meet(trainer->strategy, error);
 }
 
 /* A process with nothing to load would spin until the time is up. */

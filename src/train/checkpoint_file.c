@@ -292,18 +292,27 @@ static iso_status load_tensor(const iso_checkpoint *checkpoint, const iso_checkp
     return ISO_OK;
 }
 
-iso_status iso_checkpoint_load(const iso_checkpoint *checkpoint, const iso_graph *graph,
-                               const iso_checkpoint_vector *vector, iso_error *error) {
-    int needed = tensors_in(graph, vector), found = 0;
-    iso_status status = ISO_OK;
-    for (int i = 0; !status && i < needed; i++)
-        status = load_tensor(checkpoint, vector, &graph->tensors[i], error);
-    size_t length = strlen(vector->prefix);
+static int tensors_under(const iso_checkpoint *checkpoint, const char *prefix) {
+    int found = 0;
+    size_t length = strlen(prefix);
     const char *name = NULL;
     json_t *entry = NULL;
     json_object_foreach(checkpoint->header, name, entry) {
-        found += strncmp(name, vector->prefix, length) == 0 && name[length] == '.';
+        found += strncmp(name, prefix, length) == 0 && name[length] == '.';
     }
+    return found;
+}
+
+bool iso_checkpoint_has(const iso_checkpoint *checkpoint, const char *prefix) {
+    return tensors_under(checkpoint, prefix) > 0;
+}
+
+iso_status iso_checkpoint_load(const iso_checkpoint *checkpoint, const iso_graph *graph,
+                               const iso_checkpoint_vector *vector, iso_error *error) {
+    int needed = tensors_in(graph, vector), found = tensors_under(checkpoint, vector->prefix);
+    iso_status status = ISO_OK;
+    for (int i = 0; !status && i < needed; i++)
+        status = load_tensor(checkpoint, vector, &graph->tensors[i], error);
     if (!status && found != needed)
         return iso_fail(error, ISO_ERROR_USAGE, "the checkpoint has %d tensors, but the model has %d", found,
                         needed);

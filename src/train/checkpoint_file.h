@@ -40,10 +40,6 @@ typedef struct {
     const char *numerics, *recipe, *chosen;
 } iso_checkpoint_facts;
 
-enum {
-    ISO_CHECKPOINT_VECTORS_MOST = 4
-};
-
 /* The first `count` values of a vector laid out like the weights. Its tensors are named PREFIX.0.weight. */
 typedef struct {
     char prefix[48];
@@ -55,7 +51,7 @@ typedef struct {
     iso_checkpoint_facts facts;
     const iso_graph *graph;
     int vector_count;
-    iso_checkpoint_vector vectors[ISO_CHECKPOINT_VECTORS_MOST];
+    iso_checkpoint_vector *vectors;
 } iso_snapshot;
 
 /* Atomic, and synced. */
@@ -72,6 +68,8 @@ typedef struct {
  * is ISO_ERROR_UNSUPPORTED. */
 iso_status iso_checkpoint_parse(char *bytes, size_t size, iso_checkpoint **checkpoint, iso_error *error);
 void iso_checkpoint_destroy(iso_checkpoint *checkpoint);
+
+bool iso_checkpoint_has(const iso_checkpoint *checkpoint, const char *prefix);
 
 /* Fills the vector's values. Fails unless the file has exactly these tensors under that prefix. */
 iso_status iso_checkpoint_load(const iso_checkpoint *checkpoint, const iso_graph *graph,

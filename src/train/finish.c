@@ -132,6 +132,8 @@ iso_status iso_trainer_finish(iso_trainer *trainer, iso_summary *summary, iso_er
     if (!status)
         status = measure_shares(trainer, &summary->time, error);
     if (!status)
+        status = iso_trainer_measure_replicas(trainer, &summary->averaging, error);
+    if (!status)
         status = measure_memory(workers, &summary->peak_memory_bytes, error);
     if (status)
         return status;

@@ -70,15 +70,36 @@ static iso_status update_weights(iso_trainer *trainer, double rate, iso_leaf_rec
     return status;
 }
 
+static double rate_at(const iso_trainer *trainer, int64_t place) {
+    const iso_recipe *recipe = trainer->recipe;
+    return trainer->base_rate *
+           iso_schedule_factor(&recipe->schedule, place, trainer->steps_per_epoch, recipe->train.epochs);
+}
+
+void iso_trainer_log_step(iso_trainer *trainer, int64_t number, const iso_leaf_record *total) {
+    trainer->state.skipped += (int64_t)total->skipped;
+    if (!trainer->metrics)
+        return;
+    int64_t place = number - 1 + trainer->state.shift;
+    iso_step step = iso_plan_step(&trainer->plan, place);
+    iso_step_record record = {.step = number,
+                              .epoch = (int64_t)step.epoch + 1,
+                              .samples = step.samples,
+                              .loss = total->weight > 0 ? total->loss / total->weight : 0,
+                              .learning_rate = rate_at(trainer, place),
+                              .seconds = trainer->earlier.seconds + trainer->step_seconds};
+    iso_metrics_add_step(trainer->metrics, &record, &trainer->untold);
+    trainer->observer.stepped(trainer->observer.context, &record);
+}
+
 iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_error *error) {
     const iso_workers *workers = trainer->workers;
-    const iso_recipe *recipe = trainer->recipe;
     iso_run_progress *state = &trainer->state;
-    double rate = trainer->base_rate * iso_schedule_factor(&recipe->schedule, iso_trainer_place(trainer),
-                                                           trainer->steps_per_epoch, recipe->train.epochs);
+    double rate = rate_at(trainer, iso_trainer_place(trainer));
     double started = iso_clock_seconds(), waited = iso_group_wait_seconds(workers->group);
     double background = iso_step_loader_background_seconds(trainer->loader);
 
+    iso_trainer_part(trainer);
     trainer->strategy->type->begin(trainer->strategy, step->micro_batches);
     trainer->votes = iso_trainer_watch_folder(trainer, started) ? ISO_VOTE_SAVE : 0;
     if (trainer->untold.status)
@@ -89,30 +110,25 @@ iso_status iso_trainer_step(iso_trainer *trainer, const iso_step *step, iso_erro
         trainer->votes |= ISO_VOTE_STOP;
     iso_leaf_record total = {0};
     iso_status status = update_weights(trainer, rate, &total, error);
-    if (status == ISO_ERROR_NUMERIC)
+    if (status == ISO_ERROR_NUMERIC && !iso_trainer_averages(trainer)) /* a replica names its own step */
         iso_error_prefix(error, "step %" PRId64 " (epoch %" PRIu32 ")", state->step + 1, step->epoch + 1);
     if (status)
         return status;
     state->step++;
     state->samples += step->samples;
-    state->skipped += (int64_t)total.skipped;
 
     double ended = iso_clock_seconds();
     trainer->step_seconds += ended - started;
     trainer->update_seconds += ended - computed;
     trainer->waiting_seconds += iso_group_wait_seconds(workers->group) - waited;
     trainer->background_seconds += iso_step_loader_background_seconds(trainer->loader) - background;
-    if (trainer->metrics) {
-        iso_step_record record = {.step = state->step,
-                                  .epoch = (int64_t)step->epoch + 1,
-                                  .samples = step->samples,
-                                  .loss = total.weight > 0 ? total.loss / total.weight : 0,
-                                  .learning_rate = rate,
-                                  .seconds = trainer->earlier.seconds + trainer->step_seconds};
-        iso_metrics_add_step(trainer->metrics, &record, &trainer->untold);
-        trainer->observer.stepped(trainer->observer.context, &record);
-        trainer->step_seconds += iso_clock_seconds() - ended;
-    }
+    trainer->own_seconds += ended - started;
+    trainer->unlogged_steps += iso_trainer_averages(trainer);
+    if (iso_trainer_averages(trainer))
+        iso_trainer_log_replicas(trainer);
+    else
+        iso_trainer_log_step(trainer, state->step, &total);
+    trainer->step_seconds += iso_clock_seconds() - ended;
     return ISO_OK;
 }
 
@@ -156,7 +172,10 @@ static bool judge(iso_trainer *trainer) {
 static iso_status validate(iso_trainer *trainer, bool scheduled, iso_error *error) {
     int64_t step = trainer->state.step;
     int64_t epoch = iso_divide_up(iso_trainer_place(trainer), trainer->steps_per_epoch);
-    iso_status status = iso_trainer_tell(trainer, error);
+    iso_status status = iso_trainer_meet(trainer, error);
+    if (status)
+        return status;
+    status = iso_trainer_tell(trainer, error);
     if (!status)
         status = iso_scorer_run(trainer->validator, &trainer->latest, error);
     if (status == ISO_ERROR_NUMERIC)

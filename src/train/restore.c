@@ -51,7 +51,15 @@ static iso_status judge_changes(const iso_trainer *trainer, iso_error *error) {
 
 static iso_status restore_optimizer(iso_trainer *trainer, iso_error *error) {
     iso_status status = ISO_OK;
-    for (int slot = 0; !status && slot < iso_strategy_state_count(trainer->strategy); slot++) {
+    /* The checkpoint's model is the replicas' mean. */
+    trainer->holds_mean = iso_trainer_match_replicas(trainer);
+    for (int slot = 0; !status; slot++) {
+        iso_state_vector state = {0};
+        if (!trainer->strategy->type->state(trainer->strategy, slot, &state))
+            break;
+        if ((state.of_replica && !trainer->holds_mean) ||
+            (state.optional && !iso_checkpoint_has(trainer->origin, state.name)))
+            continue;
         iso_checkpoint_vector vector = iso_trainer_slot_vector(trainer, slot, trainer->host_weights);
         status = iso_checkpoint_load(trainer->origin, trainer->network.graph, &vector, error);
         if (!status) {

@@ -21,6 +21,10 @@ iso_status iso_trainer_prepare_writer(iso_trainer *trainer, iso_error *error) {
     iso_snapshot *snapshot = &writer->snapshot;
     int count = 0;
     snapshot->graph = graph;
+    snapshot->vectors =
+        iso_allocate((size_t)iso_strategy_state_count(trainer->strategy) + 2, sizeof *snapshot->vectors);
+    if (!snapshot->vectors)
+        return iso_fail_memory(error);
     snapshot->vectors[count++] = (iso_checkpoint_vector){"model", graph->weight_count, NULL};
     for (int slot = 0; slot < iso_strategy_state_count(trainer->strategy); slot++)
         snapshot->vectors[count++] = iso_trainer_slot_vector(trainer, slot, NULL);
@@ -72,9 +76,9 @@ static iso_status take_snapshot(iso_trainer *trainer, iso_error *error) {
     snapshot->facts.progress = trainer->state;
     iso_status status = iso_trainer_measure_times(trainer, &snapshot->facts.times, error);
     for (int slot = 0; !status && slot < slots; slot++)
-        status = trainer->strategy->type->gather(trainer->strategy, slot, snapshot->vectors[1 + slot].values,
-                                                 error);
-    if (status || !trainer->folder)
+        status = trainer->strategy->type->gather(
+            trainer->strategy, slot, snapshot->vectors ? snapshot->vectors[1 + slot].values : NULL, error);
+    if (status || !snapshot->vectors)
         return status;
     snapshot->facts.metrics = iso_metrics_end(trainer->metrics);
     device->download(device, snapshot->vectors[0].values, trainer->weights, count);
@@ -97,8 +101,10 @@ iso_status iso_trainer_save(iso_trainer *trainer, iso_error *error) {
     if (trainer->saves > 0 && saved->step == trainer->state.step &&
         saved->validated_step == trainer->state.validated_step)
         return ISO_OK;
+    iso_status status = iso_trainer_meet(trainer, error);
     double started = iso_clock_seconds();
-    iso_status status = iso_trainer_flush(trainer, error);
+    if (!status)
+        status = iso_trainer_flush(trainer, error);
     if (!status)
         status = take_snapshot(trainer, error);
     trainer->saved_at = iso_clock_seconds();

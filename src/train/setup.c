@@ -219,6 +219,7 @@ static void announce(const iso_trainer *trainer, const iso_error *mismatch) {
                                    iso_divide_up(steps + trainer->state.shift, trainer->steps_per_epoch),
                                .learning_rate = trainer->base_rate};
     observer->started(observer->context, &outline);
+    iso_trainer_check_shares(trainer);
     if (mismatch->status)
         observer->warned(observer->context, mismatch->message);
     if (trainer->origin && strcmp(trainer->origin->facts.numerics, trainer->numerics) != 0)
@@ -285,6 +286,7 @@ void iso_trainer_release(iso_trainer *trainer) {
     iso_checkpoint_writer_wait(&trainer->writer, NULL, NULL);
     for (int i = 0; i < trainer->writer.snapshot.vector_count; i++)
         free(trainer->writer.snapshot.vectors[i].values);
+    free(trainer->writer.snapshot.vectors);
     iso_checkpoint_destroy(trainer->origin);
     free(trainer->essence);
     iso_metrics_close(trainer->writer.mirror_metrics);

@@ -65,6 +65,11 @@ typedef struct {
     iso_checkpoint_writer writer;
     double saved_at, checked_at; /* the clock at the last checkpoint, and at the last look at the claim */
 
+    /* With the strategy `average`. */
+    bool holds_mean;        /* `weights` are the mean of all replicas, and not this one's */
+    int64_t unlogged_steps; /* taken by rank 0, but not yet by all */
+    double own_seconds;     /* in steps, without the waits at planned meetings */
+
     uint32_t votes; /* of the last step */
     int64_t saves;
     iso_result latest; /* the validation after `latest_step` steps; -1 before the first */
@@ -121,6 +126,28 @@ iso_status iso_trainer_flush(iso_trainer *trainer, iso_error *error);
 
 /* Puts a failed checkpoint or a takeover in `untold`. True on rank 0 when the clock asks for a checkpoint. */
 bool iso_trainer_watch_folder(iso_trainer *trainer, double now);
+
+/* Counts and logs the step with that number, from 1. */
+void iso_trainer_log_step(iso_trainer *trainer, int64_t number, const iso_leaf_record *total);
+
+static inline bool iso_trainer_averages(const iso_trainer *trainer) {
+    return trainer->recipe->distribute.strategy == ISO_DISTRIBUTE_AVERAGE;
+}
+
+/* Collective, and due between a step and any other collective call. Replicas wait for each other, and take
+ * the mean of all as their weights until iso_trainer_part. With other strategies both do nothing. */
+iso_status iso_trainer_meet(iso_trainer *trainer, iso_error *error);
+void iso_trainer_part(iso_trainer *trainer);
+
+void iso_trainer_log_replicas(iso_trainer *trainer);
+void iso_trainer_check_shares(const iso_trainer *trainer);
+
+/* True if `origin` holds each replica of this job. Warns where the run will go another way. */
+bool iso_trainer_match_replicas(const iso_trainer *trainer);
+
+/* Collective. */
+iso_status iso_trainer_measure_replicas(const iso_trainer *trainer, iso_averaging *averaging,
+                                        iso_error *error);
 
 /* Collective. Shares `untold`. */
 iso_status iso_trainer_tell(iso_trainer *trainer, iso_error *error);
