@@ -119,7 +119,9 @@ typedef struct {
  * life. `options` may be NULL. */
 ISO_API iso_status iso_updater_create(iso_group *group, const iso_updater_options *options,
                                       const iso_buffer *weights, iso_updater **updater, iso_error *error);
-ISO_API void iso_updater_destroy(iso_updater *updater); /* takes NULL */
+
+/* Collective; takes NULL. */
+ISO_API void iso_updater_destroy(iso_updater *updater);
 
 /* The ranks below this number compute, and it is a loader's `ranks`. The others serve. */
 ISO_API int iso_updater_workers(const iso_updater *updater);
@@ -148,15 +150,17 @@ typedef struct {
  * exact strategy, a step that fails with ISO_ERROR_NUMERIC or ISO_ERROR_USAGE changes nothing. */
 ISO_API iso_status iso_updater_finish(iso_updater *updater, const iso_step_result **result, iso_error *error);
 
-/* Collective. Gives every process, servers included, the job's one model. Call it before you score or
- * save the weights. */
+/* Collective. Gives every process, servers included, the job's one model: call it before you score or
+ * save the weights. It changes no later step: under `average`, the next begin puts each replica's own back.
+ */
 ISO_API iso_status iso_updater_settle(iso_updater *updater, iso_error *error);
 
 /* The state beside the weights and the step is a list of vectors, each as long as the weights. This gives the
  * name of one, such as "optimizer.exp_avg", or NULL past the last. Borrowed from the updater. */
 ISO_API const char *iso_updater_state_name(const iso_updater *updater, int index);
 
-/* Both are collective, and use `values` (float32) on rank 0 alone; the others may pass NULL. */
+/* Both are collective, and use `values` (float32) on rank 0 alone; the others may pass NULL. A save
+ * settles first. Restore in the order of the list. */
 ISO_API iso_status iso_updater_save(iso_updater *updater, const char *name, const iso_buffer *values,
                                     iso_error *error);
 ISO_API iso_status iso_updater_restore(iso_updater *updater, const char *name, const iso_buffer *values,

@@ -43,8 +43,10 @@ struct iso_group {
     char warning[400];
 
     /* Set by iso_group_create alone. */
-    iso_call *calls; /* by rank */
-    bool reserved;   /* by an updater's step */
+    iso_call *calls;             /* by rank */
+    bool reserved;               /* by an updater's step */
+    void (*meet)(void *context); /* see iso_call_set_meeting */
+    void *meet_context;
     void (*debug)(void *context, const char *line);
     void *debug_context;
 

@@ -34,6 +34,14 @@ void iso_call_reserve(iso_group *group, bool reserved) {
     group->reserved = reserved;
 }
 
+bool iso_call_set_meeting(iso_group *group, void (*meet)(void *context), void *context) {
+    if (meet && group->meet)
+        return false;
+    group->meet = meet;
+    group->meet_context = context;
+    return true;
+}
+
 iso_status iso_call_check_free(const iso_group *group, iso_error *error) {
     if (group->reserved)
         return iso_fail(error, ISO_ERROR_USAGE, "a step is under way; call iso_updater_finish first");
@@ -53,6 +61,8 @@ iso_status iso_call_agree(iso_group *group, iso_status status, iso_error *error,
         snprintf(line, sizeof line, "rank %d: %s", group->rank, mine.text);
         group->debug(group->debug_context, line);
     }
+    if (group->meet)
+        group->meet(group->meet_context);
     iso_status heard = iso_group_all_gather(group, &mine, sizeof mine, group->calls, error);
     return heard ? heard : compare_calls(group, status, error);
 }

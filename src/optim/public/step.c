@@ -36,6 +36,7 @@ iso_status iso_updater_begin(iso_updater *updater, int64_t leaves, int64_t *firs
     updater->stepping = !status || updater->replicas;
     iso_call_reserve(updater->group, updater->stepping);
     if (updater->stepping) {
+        iso_updater_unsettle(updater);
         iso_range share = updater->strategy->type->begin(updater->strategy, status ? 1 : leaves);
         updater->order.left = status ? (iso_range){0, 0} : share;
     }

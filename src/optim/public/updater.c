@@ -2,8 +2,10 @@
 
 #include "core/memory.h"
 #include "core/public.h"
+#include "optim/average.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -81,6 +83,13 @@ static iso_status list_state(iso_updater *updater, iso_error *error) {
     return ISO_OK;
 }
 
+/* A failure stays with the strategy, and the updater's next call reports it. */
+static void meet(void *context) {
+    const iso_updater *updater = context;
+    if (updater->strategy)
+        iso_average_meet(updater->strategy, NULL);
+}
+
 static iso_status build(iso_updater *updater, const iso_updater_options *given, const iso_buffer *weights,
                         iso_error *error) {
     iso_strategy_options options = {.group = updater->group, .device = iso_device_host(), .teams = 1};
@@ -98,7 +107,12 @@ static iso_status build(iso_updater *updater, const iso_updater_options *given, 
         return status;
     updater->base_rate = iso_optimizer_base_rate(&options.optimizer, updater->options.batch);
     updater->steps = updater->options.first_step;
-    updater->replicas = options.distribute.strategy == ISO_DISTRIBUTE_AVERAGE;
+    bool averages = options.distribute.strategy == ISO_DISTRIBUTE_AVERAGE;
+    if (averages && !iso_call_set_meeting(updater->group, meet, updater))
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "a group has one updater under `average` at a time; destroy the first, or put all "
+                        "weights in one buffer");
+    updater->replicas = averages;
     options.pool = updater->pool;
     options.count = options.parameter_count = updater->count;
     options.max_leaves = updater->options.max_leaves;
@@ -152,6 +166,10 @@ void iso_updater_destroy(iso_updater *updater) {
         return;
     if (updater->stepping)
         iso_call_reserve(updater->group, false);
+    if (updater->replicas) {
+        meet(updater);
+        iso_call_set_meeting(updater->group, NULL, NULL);
+    }
     iso_strategy_destroy(updater->strategy);
     iso_pool_destroy(updater->pool);
     iso_node_destroy(updater->settings);
@@ -163,16 +181,37 @@ int iso_updater_workers(const iso_updater *updater) {
     return updater->strategy->workers;
 }
 
+/* On the host, iso_average_part cannot fail. */
+void iso_updater_unsettle(iso_updater *updater) {
+    if (updater->aside)
+        iso_average_part(updater->strategy, updater->weights, NULL);
+    updater->aside = updater->settled = false;
+}
+
+static iso_status settle(iso_updater *updater, iso_error *error) {
+    iso_strategy *strategy = updater->strategy;
+    iso_status status = ISO_OK;
+    if (updater->settled)
+        return ISO_OK;
+    iso_updater_unsettle(updater);
+    if (strategy->type->agree)
+        status = strategy->type->agree(strategy, updater->weights, error);
+    if (!status && strategy->workers < iso_group_size(updater->group))
+        status = share_weights(updater, error);
+    updater->settled = !status;
+    updater->aside = !status && updater->replicas;
+    return status;
+}
+
 iso_status iso_updater_settle(iso_updater *updater, iso_error *error) {
     iso_error failure;
-    iso_strategy *strategy = updater->strategy;
-    iso_status status = iso_call_agree(updater->group, ISO_OK, &failure,
-                                       "iso_updater_settle at step %" PRId64, updater->steps);
-    if (!status && strategy->type->agree)
-        status = strategy->type->agree(strategy, updater->weights, &failure);
-    if (!status && strategy->workers < iso_group_size(updater->group))
-        status = share_weights(updater, &failure);
-    return iso_call_return(status, &failure, error);
+    iso_status status = iso_call_check_free(updater->group, &failure);
+    /* Replicas that have failed may stand at different steps, which is not the thing to report. */
+    if (!status && updater->replicas)
+        status = iso_average_meet(updater->strategy, &failure);
+    status = iso_call_agree(updater->group, status, &failure, "iso_updater_settle at step %" PRId64,
+                            updater->steps);
+    return iso_call_return(status ? status : settle(updater, &failure), &failure, error);
 }
 
 const char *iso_updater_state_name(const iso_updater *updater, int index) {
@@ -197,6 +236,8 @@ iso_status iso_updater_save(iso_updater *updater, const char *name, const iso_bu
     iso_status status = find_state(updater, name, values, &index, &failure);
     status = iso_call_agree(updater->group, status, &failure, "iso_updater_save of %s", name ? name : "");
     if (!status)
+        status = settle(updater, &failure);
+    if (!status)
         status = updater->strategy->type->gather(
             updater->strategy, index, iso_group_rank(updater->group) == 0 ? values->data : NULL, &failure);
     return iso_call_return(status, &failure, error);
@@ -219,6 +260,12 @@ iso_status iso_updater_restore(iso_updater *updater, const char *name, const iso
     if (!status)
         status = iso_group_agree(
             group, updater->strategy->type->restore(updater->strategy, index, whole, &failure), &failure);
+    if (!status) {
+        char own[sizeof updater->state->name];
+        snprintf(own, sizeof own, "replica%d.model", iso_group_rank(group));
+        updater->aside |= strcmp(updater->state[index].name, own) == 0;
+        updater->settled = false;
+    }
     free(copy);
     return iso_call_return(status, &failure, error);
 }

@@ -20,7 +20,11 @@ struct iso_updater {
     int64_t count;
     double base_rate;
     int64_t steps;
+    bool settled; /* nothing has changed since iso_updater_settle */
+
+    /* Under `average`. */
     bool replicas; /* the processes take their own steps, and must not be made to meet in each */
+    bool aside;    /* the strategy holds this replica's own weights, and `weights` the mean */
 
     /* The step under way. */
     bool stepping;
@@ -30,5 +34,8 @@ struct iso_updater {
     iso_leaf_record record;
     iso_step_result result;
 };
+
+/* Puts a replica's own weights back, if they are aside. */
+void iso_updater_unsettle(iso_updater *updater);
 
 #endif
