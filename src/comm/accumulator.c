@@ -8,10 +8,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A vector in use. */
+typedef struct {
+    iso_partial partial;
+    int64_t final_from; /* 0 once no thread works on it */
+    bool parked;        /* waiting for its sibling */
+} entry;
+
 struct iso_accumulator {
     iso_device *device;
     int64_t count, vector_count;
     float **vectors;
+    bool overlap;
 
     pthread_mutex_t lock; /* never held during an addition */
     iso_range share;
@@ -19,8 +27,8 @@ struct iso_accumulator {
     bool stopped;
     float **spare; /* a stack, so that the vector in cache is used next and the deepest are never touched */
     int64_t spare_count;
-    iso_partial *parked; /* waiting for a sibling, in the order of their leaves */
-    int64_t parked_count;
+    entry *entries; /* in the order of their leaves; they cover all that were claimed */
+    int64_t entry_count;
 };
 
 /* A parked sum is either one of the subtrees that cover the share, or the sibling of a subtree that holds
@@ -32,17 +40,18 @@ int64_t iso_accumulator_need(iso_range share, int64_t leaves, int workers) {
     return ISO_MIN(need, length);
 }
 
-iso_accumulator *iso_accumulator_create(iso_device *device, int64_t count, int64_t vectors) {
+iso_accumulator *iso_accumulator_create(iso_device *device, int64_t count, int64_t vectors, bool overlap) {
     iso_accumulator *accumulator = iso_allocate(1, sizeof *accumulator);
     if (!accumulator)
         return NULL;
     pthread_mutex_init(&accumulator->lock, NULL);
     accumulator->device = device;
     accumulator->count = count;
+    accumulator->overlap = overlap;
     accumulator->vectors = iso_allocate((size_t)vectors, sizeof(float *));
     accumulator->spare = iso_allocate((size_t)vectors, sizeof(float *));
-    accumulator->parked = iso_allocate((size_t)vectors, sizeof(iso_partial));
-    bool complete = accumulator->vectors && accumulator->spare && accumulator->parked;
+    accumulator->entries = iso_allocate((size_t)vectors, sizeof(entry));
+    bool complete = accumulator->vectors && accumulator->spare && accumulator->entries;
     while (complete && accumulator->vector_count < vectors) {
         float *vector = device->allocate(device, (size_t)count);
         complete = vector != NULL;
@@ -63,7 +72,7 @@ void iso_accumulator_destroy(iso_accumulator *accumulator) {
     pthread_mutex_destroy(&accumulator->lock);
     free(accumulator->vectors);
     free(accumulator->spare);
-    free(accumulator->parked);
+    free(accumulator->entries);
     free(accumulator);
 }
 
@@ -73,7 +82,7 @@ void iso_accumulator_begin(iso_accumulator *accumulator, iso_range share, int64_
     accumulator->next_leaf = share.first;
     accumulator->missing = share.end - share.first;
     accumulator->stopped = false;
-    accumulator->parked_count = 0;
+    accumulator->entry_count = 0;
     accumulator->spare_count = accumulator->vector_count;
     memcpy(accumulator->spare, accumulator->vectors, (size_t)accumulator->vector_count * sizeof(float *));
 }
@@ -85,46 +94,64 @@ bool iso_accumulator_claim(iso_accumulator *accumulator, int64_t *leaf, float **
         assert(accumulator->spare_count > 0);
         *leaf = accumulator->next_leaf++;
         *vector = accumulator->spare[--accumulator->spare_count];
+        accumulator->entries[accumulator->entry_count++] =
+            (entry){{{*leaf, *leaf + 1}, *vector}, accumulator->count, false};
     }
     pthread_mutex_unlock(&accumulator->lock);
     return claimed;
 }
 
-static void park(iso_accumulator *accumulator, iso_partial partial) {
-    int64_t i = accumulator->parked_count++;
-    for (; i > 0 && accumulator->parked[i - 1].leaves.first > partial.leaves.first; i--)
-        accumulator->parked[i] = accumulator->parked[i - 1];
-    accumulator->parked[i] = partial;
+/* The entry that holds a leaf; NULL if that has not been claimed here. */
+static entry *find(const iso_accumulator *accumulator, int64_t leaf) {
+    for (entry *it = accumulator->entries; it < accumulator->entries + accumulator->entry_count; it++)
+        if (it->partial.leaves.first <= leaf && leaf < it->partial.leaves.end)
+            return it;
+    return NULL;
 }
 
-static bool take_sibling(iso_accumulator *accumulator, iso_range subtree, iso_partial *sibling) {
-    iso_range wanted = iso_tree_sibling(subtree, accumulator->leaves);
-    for (int64_t i = 0; i < accumulator->parked_count; i++) {
-        iso_partial *parked = &accumulator->parked[i];
-        if (parked->leaves.first != wanted.first || parked->leaves.end != wanted.end)
-            continue;
-        *sibling = *parked;
-        memmove(parked, parked + 1, (size_t)(--accumulator->parked_count - i) * sizeof *parked);
-        return true;
-    }
-    return false;
+static bool adds_no_more(const iso_accumulator *accumulator) {
+    return accumulator->overlap ? accumulator->next_leaf == accumulator->share.end
+                                : accumulator->missing == 0;
+}
+
+/* If the sibling of the leaf's entry is parked, puts their parent in the place of both. */
+static bool join_sibling(iso_accumulator *accumulator, int64_t leaf, float **left, float **right) {
+    entry *mine = find(accumulator, leaf);
+    iso_range wanted = iso_tree_sibling(mine->partial.leaves, accumulator->leaves);
+    entry *other = find(accumulator, wanted.first);
+    if (!other || !other->parked || other->partial.leaves.end != wanted.end)
+        return false;
+    entry *first = ISO_MIN(mine, other), *second = first + 1;
+    *left = first->partial.vector;
+    *right = second->partial.vector;
+    *first = (entry){{{first->partial.leaves.first, second->partial.leaves.end}, mine->partial.vector},
+                     accumulator->count,
+                     false};
+    accumulator->entry_count--;
+    memmove(second, second + 1,
+            (size_t)(accumulator->entries + accumulator->entry_count - second) * sizeof *second);
+    return true;
+}
+
+void iso_accumulator_ready(iso_accumulator *accumulator, int64_t leaf, int64_t first) {
+    pthread_mutex_lock(&accumulator->lock);
+    find(accumulator, leaf)->final_from = first;
+    pthread_mutex_unlock(&accumulator->lock);
 }
 
 void iso_accumulator_put(iso_accumulator *accumulator, int64_t leaf, float *vector) {
-    iso_partial mine = {{leaf, leaf + 1}, vector}, other;
+    float *left = NULL, *right = NULL;
     pthread_mutex_lock(&accumulator->lock);
     accumulator->missing--;
-    while (accumulator->missing > 0 && take_sibling(accumulator, mine.leaves, &other)) {
+    while (!adds_no_more(accumulator) && join_sibling(accumulator, leaf, &left, &right)) {
         pthread_mutex_unlock(&accumulator->lock);
-        bool mine_first = mine.leaves.first < other.leaves.first;
-        iso_partial left = mine_first ? mine : other, right = mine_first ? other : mine;
-        accumulator->device->add(accumulator->device, vector, left.vector, right.vector,
-                                 (size_t)accumulator->count);
-        mine.leaves = (iso_range){left.leaves.first, right.leaves.end};
+        accumulator->device->add(accumulator->device, vector, left, right, (size_t)accumulator->count);
         pthread_mutex_lock(&accumulator->lock);
-        accumulator->spare[accumulator->spare_count++] = other.vector;
+        accumulator->spare[accumulator->spare_count++] = left == vector ? right : left;
     }
-    park(accumulator, mine);
+    entry *mine = find(accumulator, leaf);
+    mine->final_from = 0;
+    mine->parked = true;
     pthread_mutex_unlock(&accumulator->lock);
 }
 
@@ -134,16 +161,22 @@ void iso_accumulator_stop(iso_accumulator *accumulator) {
     pthread_mutex_unlock(&accumulator->lock);
 }
 
-int64_t iso_accumulator_finish(iso_accumulator *accumulator, const iso_partial **partials) {
-    assert(accumulator->stopped || accumulator->missing == 0);
-    if (accumulator->stopped) {
-        accumulator->parked_count = 0;
-        for (int64_t first = accumulator->share.first; first < accumulator->share.end;) {
-            iso_range subtree = iso_tree_largest(first, accumulator->share.end, accumulator->leaves);
-            park(accumulator, (iso_partial){subtree, accumulator->vectors[accumulator->parked_count]});
-            first = subtree.end;
-        }
+bool iso_accumulator_look(iso_accumulator *accumulator, iso_range subtree, bool done, iso_partial *partials,
+                          int64_t *first) {
+    pthread_mutex_lock(&accumulator->lock);
+    assert(!done || accumulator->stopped || accumulator->missing == 0);
+    const entry *it = find(accumulator, subtree.first),
+                *end = accumulator->entries + accumulator->entry_count;
+    bool settled = accumulator->stopped
+                       ? done
+                       : it && (adds_no_more(accumulator) || it->partial.leaves.end == subtree.end);
+    *first = 0;
+    if (accumulator->stopped)
+        *partials = (iso_partial){subtree, accumulator->vectors[0]};
+    for (; settled && !accumulator->stopped && it < end && it->partial.leaves.first < subtree.end; it++) {
+        *partials++ = it->partial;
+        *first = ISO_MAX(*first, it->final_from);
     }
-    *partials = accumulator->parked;
-    return accumulator->parked_count;
+    pthread_mutex_unlock(&accumulator->lock);
+    return settled;
 }

@@ -2,13 +2,14 @@
 #ifndef ISO_COMM_GROUP_STATE_H
 #define ISO_COMM_GROUP_STATE_H
 
-#include "comm/group.h"
-#include "comm/transport.h"
+#include "comm/flow.h"
 
 typedef struct {
     iso_transfer transfer;
     int peer;
     bool receiving;
+    iso_flow *flow; /* or NULL */
+    int64_t round;
 } iso_message;
 
 /* What a process tells all others, outside the order of the collectives. */
@@ -55,6 +56,7 @@ struct iso_group {
     iso_peer *peers; /* by rank */
     iso_message *pending;
     size_t pending_count, pending_capacity;
+    int64_t polls;
     iso_notice notice_in, notice_out, notice_too_late;
     iso_transfer listening;
     bool is_listening, alarmed, too_late;

@@ -58,18 +58,20 @@ iso_status iso_group_reserve(iso_group *group, size_t messages, size_t bytes, is
 }
 
 /* Exactly one of `from` and `to` is set. */
-static void start(iso_group *group, int peer, const char *from, char *to, size_t size) {
+static void start(iso_group *group, iso_flow *flow, int peer, const char *from, char *to, size_t size) {
     for (size_t done = 0; done < size && !broken(group); done += ISO_MESSAGE_MAX_BYTES) {
         if (iso_group_reserve(group, group->pending_count + 1, 0, &group->failure) != ISO_OK) {
             group->speaker = group->rank;
             return;
         }
         size_t part = ISO_MIN(size - done, (size_t)ISO_MESSAGE_MAX_BYTES);
-        iso_message message = {.peer = peer, .receiving = to != NULL};
+        iso_message message = {
+            .peer = peer, .receiving = to != NULL, .flow = flow, .round = flow ? flow->round : 0};
+        iso_channel channel = flow ? flow->channel : ISO_CHANNEL_DATA;
         turn++;
         iso_transfer_state state =
-            to ? group->transport->start_receive(&message.transfer, peer, ISO_CHANNEL_DATA, to + done, part)
-               : group->transport->start_send(&message.transfer, peer, ISO_CHANNEL_DATA, from + done, part);
+            to ? group->transport->start_receive(&message.transfer, peer, channel, to + done, part)
+               : group->transport->start_send(&message.transfer, peer, channel, from + done, part);
         turn++;
         if (state == ISO_TRANSFER_PENDING)
             group->pending[group->pending_count++] = message;
@@ -79,19 +81,46 @@ static void start(iso_group *group, int peer, const char *from, char *to, size_t
 }
 
 void iso_group_start_send(iso_group *group, int peer, const void *bytes, size_t size) {
-    start(group, peer, bytes, NULL, size);
+    start(group, NULL, peer, bytes, NULL, size);
 }
 
 void iso_group_start_receive(iso_group *group, int peer, void *bytes, size_t size) {
-    start(group, peer, NULL, bytes, size);
+    start(group, NULL, peer, NULL, bytes, size);
 }
 
-/* True when a message has ended. */
-static bool advance(iso_group *group) {
+void iso_flow_send(iso_group *group, iso_flow *flow, int peer, const void *bytes, size_t size) {
+    start(group, flow, peer, bytes, NULL, size);
+}
+
+void iso_flow_receive(iso_group *group, iso_flow *flow, int peer, void *bytes, size_t size) {
+    start(group, flow, peer, NULL, bytes, size);
+}
+
+int64_t iso_flow_finished(const iso_group *group, const iso_flow *flow) {
+    if (broken(group))
+        return 0;
+    for (size_t i = 0; i < group->pending_count; i++)
+        if (group->pending[i].flow == flow)
+            return group->pending[i].round;
+    return flow->round;
+}
+
+/* Each test of a pending message costs a system call and moves all, so a flow is tested up to its first. */
+static iso_transfer_state test(iso_group *group, iso_message *message) {
+    if (message->flow && message->flow->stalled_at == group->polls)
+        return ISO_TRANSFER_PENDING;
+    iso_transfer_state state = group->transport->test(&message->transfer);
+    if (message->flow && state == ISO_TRANSFER_PENDING)
+        message->flow->stalled_at = group->polls;
+    return state;
+}
+
+bool iso_group_poll(iso_group *group) {
     size_t kept = 0, before = group->pending_count;
+    group->polls++;
     for (size_t i = 0; i < before; i++) {
         iso_message *message = &group->pending[i];
-        iso_transfer_state state = group->transport->test(&message->transfer);
+        iso_transfer_state state = test(group, message);
         if (state == ISO_TRANSFER_PENDING)
             group->pending[kept++] = *message;
         else if (state == ISO_TRANSFER_FAILED)
@@ -235,12 +264,18 @@ static bool waits_for_a_leaver(const iso_group *group) {
     return false;
 }
 
-static void poll_pending(iso_group *group) {
+typedef enum {
+    UNTIL_ALL,
+    UNTIL_ANY,
+    UNTIL_ANY_RELAXED,
+} wait_kind;
+
+static void poll_pending(iso_group *group, wait_kind kind) {
     double began = iso_clock_seconds(), last_progress = began, leaver_deadline = INFINITY;
     for (;;) {
-        bool progress = advance(group);
+        bool progress = iso_group_poll(group);
         double now = iso_clock_seconds();
-        if (!group->pending_count || broken(group))
+        if (!group->pending_count || broken(group) || (progress && kind != UNTIL_ALL))
             break;
         if (progress)
             last_progress = now;
@@ -254,15 +289,18 @@ static void poll_pending(iso_group *group) {
             blame(group);
             break;
         }
-        pause_after(group, now - last_progress);
+        if (kind == UNTIL_ANY_RELAXED)
+            iso_sleep_seconds(fmin(fmax((now - began) / 2, 50e-6), 1e-3));
+        else
+            pause_after(group, now - last_progress);
     }
     group->wait_seconds += iso_clock_seconds() - began;
 }
 
-iso_status iso_group_wait(iso_group *group, iso_error *error) {
+static iso_status wait_until(iso_group *group, wait_kind kind, iso_error *error) {
     turn++;
     if (group->pending_count && !broken(group))
-        poll_pending(group);
+        poll_pending(group, kind);
     turn++;
     if (!broken(group))
         return ISO_OK;
@@ -298,6 +336,14 @@ iso_status iso_group_await(iso_group *group, iso_progress (*watch)(void *context
     turn++;
     group->wait_seconds += iso_clock_seconds() - began;
     return iso_group_wait(group, error);
+}
+
+iso_status iso_group_wait(iso_group *group, iso_error *error) {
+    return wait_until(group, UNTIL_ALL, error);
+}
+
+iso_status iso_group_wait_any(iso_group *group, bool relaxed, iso_error *error) {
+    return wait_until(group, relaxed ? UNTIL_ANY_RELAXED : UNTIL_ANY, error);
 }
 
 bool iso_group_leave(iso_group *group) {

@@ -1,50 +1,25 @@
-/* A sum has three stages. The accumulator adds within the share. Each whole subtree of the share is
- * then cut into slices, one for each owner. The owner adds the slices of all subtrees up to the root. */
-#include "comm/sum.h"
+#include "comm/sum_state.h"
 
-#include "comm/accumulator.h"
-#include "comm/tally.h"
 #include "comm/tree.h"
 #include "core/memory.h"
 
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* left += right */
-typedef struct {
-    float *left;
-    const float *right;
-} addition;
-
-struct iso_sum {
-    iso_sum_options options;
-    int rank, ranks;
-    int64_t *owned;  /* rank r owns the floats from owned[r] to owned[r + 1] */
-    int64_t *shares; /* and has the leaves from shares[r] to shares[r + 1] */
-    int64_t leaves;
-    iso_accumulator *accumulator;
-    iso_tally *tally;
-
-    float **inbox; /* one slice for each subtree of the other processes */
-    int64_t inbox_count;
-    iso_partial *mine;   /* the whole subtrees of this share */
-    iso_partial *slices; /* the owned part of every subtree, in the order of their leaves */
-    addition *additions;
-    int64_t addition_count, addition_floats;
-    const float *total;
+enum {
+    LEAST_PIPELINED_FLOATS = 1 << 17
 };
 
 static iso_range share_of(const iso_sum *sum, int rank) {
     return (iso_range){sum->shares[rank], sum->shares[rank + 1]};
 }
 
-iso_range iso_sum_owned(const iso_sum *sum, int rank) {
-    return (iso_range){sum->owned[rank], sum->owned[rank + 1]};
-}
-
-static size_t owned_bytes(const iso_sum *sum, int rank) {
-    return (size_t)(sum->owned[rank + 1] - sum->owned[rank]) * sizeof(float);
+static void deal(iso_sum *sum, int64_t leaves) {
+    iso_share_bounds(leaves, sum->senders, sum->shares);
+    for (int rank = sum->senders; rank < sum->ranks; rank++)
+        sum->shares[rank + 1] = leaves;
 }
 
 typedef struct {
@@ -55,7 +30,7 @@ typedef struct {
 static needs largest_needs(iso_sum *sum) {
     needs most = {0};
     for (int64_t leaves = 1; leaves <= sum->options.max_leaves; leaves++) {
-        iso_share_bounds(leaves, sum->ranks, sum->shares);
+        deal(sum, leaves);
         int64_t all = 0, mine = iso_tree_cover_count(share_of(sum, sum->rank), leaves);
         for (int rank = 0; rank < sum->ranks; rank++)
             all += iso_tree_cover_count(share_of(sum, rank), leaves);
@@ -69,17 +44,22 @@ static needs largest_needs(iso_sum *sum) {
 
 static iso_status allocate_buffers(iso_sum *sum, iso_error *error) {
     const iso_sum_options *options = &sum->options;
+    iso_device *device = options->device;
     needs most = largest_needs(sum);
     size_t subtrees = (size_t)(most.my_subtrees + most.other_subtrees);
-    sum->accumulator = iso_accumulator_create(options->device, options->count, most.vectors);
+    sum->accumulator = iso_accumulator_create(device, options->count, most.vectors, options->overlap);
     sum->inbox = iso_allocate((size_t)most.other_subtrees, sizeof *sum->inbox);
-    sum->mine = iso_allocate((size_t)most.my_subtrees, sizeof *sum->mine);
-    sum->slices = iso_allocate(subtrees, sizeof *sum->slices);
+    sum->subtrees = iso_allocate(subtrees, sizeof *sum->subtrees);
+    sum->partials = iso_allocate((size_t)most.vectors, sizeof *sum->partials);
     sum->additions = iso_allocate(subtrees + (size_t)most.vectors, sizeof *sum->additions);
-    bool complete = sum->accumulator && sum->inbox && sum->mine && sum->slices && sum->additions;
-    size_t slice_floats = owned_bytes(sum, sum->rank) / sizeof(float);
-    while (complete && sum->inbox_count < most.other_subtrees) {
-        float *slice = options->device->allocate(options->device, ISO_MAX(slice_floats, 1));
+    bool complete = sum->accumulator && sum->inbox && sum->subtrees && sum->partials && sum->additions;
+    if (complete && options->returns_total && sum->ranks > 1 && sum->rank < sum->senders) {
+        sum->whole = device->allocate(device, (size_t)ISO_MAX(options->count, 1));
+        complete = sum->whole != NULL;
+    }
+    size_t owned = (size_t)iso_layout_places(&sum->layout, sum->rank) * ISO_CHUNK_FLOATS;
+    while (complete && owned > 0 && sum->inbox_count < most.other_subtrees) {
+        float *slice = device->allocate(device, owned);
         complete = slice != NULL;
         if (complete)
             sum->inbox[sum->inbox_count++] = slice;
@@ -88,28 +68,40 @@ static iso_status allocate_buffers(iso_sum *sum, iso_error *error) {
         return iso_fail(error, ISO_ERROR_MEMORY,
                         "out of memory for %" PRId64 " gradient buffers of %.1f MB; use fewer threads",
                         most.vectors, 4e-6 * (double)options->count);
-    size_t messages = (size_t)((most.my_subtrees + 2) * sum->ranks + most.other_subtrees);
-    return iso_group_reserve(options->group, messages,
-                             (subtrees + 1) * (size_t)options->count * sizeof(float), error);
+    /* Four flows, and the tally's two messages for each peer. */
+    return iso_group_reserve(options->group, (4 * ISO_SUM_WINDOW + 2) * (size_t)sum->ranks,
+                             (subtrees + 2 * (size_t)sum->ranks) * (size_t)options->count * sizeof(float),
+                             error);
 }
 
 static iso_status build(iso_sum *sum, iso_error *error) {
-    const iso_sum_options *options = &sum->options;
-    if (options->count < 0 || options->record_width < 0 || options->max_leaves < 1 || options->workers < 1)
+    iso_sum_options *options = &sum->options;
+    if (options->count < 0 || options->record_width < 0 || options->max_leaves < 1 || options->workers < 1 ||
+        options->servers < 0 || options->servers >= sum->ranks)
         return iso_fail(error, ISO_ERROR_USAGE, "a sum needs a leaf, a worker, and sizes of 0 or more");
     if (sum->ranks > 1 && !options->device->host_visible)
         return iso_fail(error, ISO_ERROR_UNSUPPORTED,
                         "MPI cannot reach the memory of device %s; use one process", options->device->name);
-    sum->owned = iso_allocate((size_t)sum->ranks + 1, sizeof(int64_t));
+    sum->senders = sum->ranks - options->servers;
+    options->overlap &= sum->ranks > 1 && sum->rank < sum->senders;
+    sum->layout =
+        iso_layout_of(options->count, options->servers ? sum->senders : 0,
+                      options->servers ? options->servers : sum->ranks, options->striped && sum->ranks > 1);
     sum->shares = iso_allocate((size_t)sum->ranks + 1, sizeof(int64_t));
-    if (!sum->owned || !sum->shares)
+    sum->first_subtree = iso_allocate((size_t)sum->ranks + 1, sizeof(int64_t));
+    if (!sum->shares || !sum->first_subtree)
         return iso_fail_memory(error);
-    iso_share_bounds(iso_divide_up(options->count, ISO_CHUNK_FLOATS), sum->ranks, sum->owned);
-    for (int rank = 0; rank <= sum->ranks; rank++)
-        sum->owned[rank] = ISO_MIN(sum->owned[rank] * ISO_CHUNK_FLOATS, options->count);
-    iso_status status =
-        iso_tally_create(options->group, options->record_width, options->max_leaves, &sum->tally, error);
+    iso_status status = iso_tally_create(options->group, options->servers, options->record_width,
+                                         options->max_leaves, &sum->tally, error);
+    if (status == ISO_OK && options->overlap)
+        status = iso_courier_create(iso_sum_pipeline_advance, sum, &sum->courier, error);
     return status == ISO_OK ? allocate_buffers(sum, error) : status;
+}
+
+void iso_sum_choose_pipeline(iso_sum_options *options) {
+    const char *wish = getenv("ISOTRAIN_OVERLAP");
+    options->striped = iso_group_hosts(options->group) > 1 && options->count >= LEAST_PIPELINED_FLOATS;
+    options->overlap = options->striped && !(wish && strcmp(wish, "0") == 0);
 }
 
 iso_status iso_sum_create(const iso_sum_options *options, iso_sum **result, iso_error *error) {
@@ -131,15 +123,18 @@ iso_status iso_sum_create(const iso_sum_options *options, iso_sum **result, iso_
 void iso_sum_destroy(iso_sum *sum) {
     if (!sum)
         return;
+    iso_courier_destroy(sum->courier);
+    if (sum->whole)
+        sum->options.device->release(sum->options.device, sum->whole);
     for (int64_t i = 0; i < sum->inbox_count; i++)
         sum->options.device->release(sum->options.device, sum->inbox[i]);
     iso_accumulator_destroy(sum->accumulator);
     iso_tally_destroy(sum->tally);
-    free(sum->owned);
+    free(sum->first_subtree);
     free(sum->shares);
     free(sum->inbox);
-    free(sum->mine);
-    free(sum->slices);
+    free(sum->subtrees);
+    free(sum->partials);
     free(sum->additions);
     free(sum);
 }
@@ -152,21 +147,37 @@ int64_t iso_sum_leaves(const iso_sum *sum) {
     return sum->leaves;
 }
 
+const iso_layout *iso_sum_layout(const iso_sum *sum) {
+    return &sum->layout;
+}
+
 const float *iso_sum_total(const iso_sum *sum) {
-    return sum->total;
+    assert(sum->finishing && (sum->whole || sum->ranks == 1));
+    return iso_sum_chunk_total(sum, 0);
+}
+
+const float *iso_sum_chunk_total(const iso_sum *sum, int64_t chunk) {
+    return sum->whole ? sum->whole + chunk * ISO_CHUNK_FLOATS : iso_sum_address(sum, sum->subtrees, chunk);
 }
 
 iso_range iso_sum_begin(iso_sum *sum, int64_t leaves) {
     assert(leaves >= 1 && leaves <= sum->options.max_leaves);
     sum->leaves = leaves;
-    sum->total = NULL;
-    iso_share_bounds(leaves, sum->ranks, sum->shares);
+    deal(sum, leaves);
     iso_accumulator_begin(sum->accumulator, share_of(sum, sum->rank), leaves);
+    iso_sum_pipeline_begin(sum);
+    if (sum->courier)
+        iso_courier_start(sum->courier);
     return iso_tally_begin(sum->tally, leaves);
 }
 
 bool iso_sum_claim(iso_sum *sum, int64_t *leaf, float **vector) {
     return iso_accumulator_claim(sum->accumulator, leaf, vector);
+}
+
+void iso_sum_ready(iso_sum *sum, int64_t leaf, int64_t first) {
+    if (sum->courier)
+        iso_accumulator_ready(sum->accumulator, leaf, first);
 }
 
 void iso_sum_put(iso_sum *sum, int64_t leaf, float *vector, const void *record) {
@@ -179,104 +190,24 @@ void iso_sum_fail(iso_sum *sum, int64_t leaf, const iso_error *failure) {
     iso_accumulator_stop(sum->accumulator);
 }
 
-/* Lists the additions that make `subtree` from the partial sums at `*next`, and returns where it will be. */
-static float *plan(iso_sum *sum, iso_range subtree, const iso_partial **next) {
-    assert((*next)->leaves.first == subtree.first && (*next)->leaves.end <= subtree.end);
-    if ((*next)->leaves.end == subtree.end)
-        return (*next)++->vector;
-    int64_t split = iso_tree_split(subtree);
-    float *left = plan(sum, (iso_range){subtree.first, split}, next);
-    const float *right = plan(sum, (iso_range){split, subtree.end}, next);
-    sum->additions[sum->addition_count++] = (addition){left, right};
-    return left;
-}
-
-static void add_stretch(const iso_sum *sum, int64_t first, int64_t count) {
-    iso_device *device = sum->options.device;
-    for (const addition *a = sum->additions; a < sum->additions + sum->addition_count; a++)
-        device->add(device, a->left + first, a->left + first, a->right + first, (size_t)count);
-}
-
-static void add_chunk(void *context, int64_t chunk, int thread) {
-    (void)thread;
-    const iso_sum *sum = context;
-    int64_t first = chunk * ISO_CHUNK_FLOATS;
-    add_stretch(sum, first, ISO_MIN(ISO_CHUNK_FLOATS, sum->addition_floats - first));
-}
-
-/* On the host, a chunk goes through all additions while it is in cache. */
-static void run_plan(iso_sum *sum, int64_t floats) {
-    sum->addition_floats = floats;
-    if (!sum->options.device->host_visible)
-        add_stretch(sum, 0, floats);
-    else if (sum->addition_count > 0)
-        iso_pool_run(sum->options.pool, iso_divide_up(floats, ISO_CHUNK_FLOATS), add_chunk, sum);
-    sum->addition_count = 0;
-}
-
-/* Fills sum->mine, and returns its length. */
-static int64_t finish_share(iso_sum *sum) {
-    const iso_partial *next = NULL;
-    iso_accumulator_finish(sum->accumulator, &next);
-    iso_range share = share_of(sum, sum->rank);
-    int64_t count = 0;
-    for (int64_t first = share.first; first < share.end; first = sum->mine[count++].leaves.end) {
-        iso_range subtree = iso_tree_largest(first, share.end, sum->leaves);
-        sum->mine[count] = (iso_partial){subtree, plan(sum, subtree, &next)};
-    }
-    run_plan(sum, sum->options.count);
-    return count;
-}
-
-/* Fills sum->slices. */
-static void start_receiving(iso_sum *sum) {
-    iso_partial *slice = sum->slices;
-    const iso_partial *mine = sum->mine;
-    float **inbox = sum->inbox;
-    for (int rank = 0; rank < sum->ranks; rank++) {
-        iso_range share = share_of(sum, rank);
-        for (int64_t first = share.first; first < share.end; first = slice++->leaves.end) {
-            slice->leaves = iso_tree_largest(first, share.end, sum->leaves);
-            slice->vector = rank == sum->rank ? mine++->vector + sum->owned[rank] : *inbox++;
-            if (rank != sum->rank)
-                iso_group_start_receive(sum->options.group, rank, slice->vector, owned_bytes(sum, sum->rank));
-        }
-    }
-}
-
-/* Each rank starts with its successor, so that no owner is sent to by all at once. */
-static void start_sending(const iso_sum *sum, const float *vector) {
-    for (int hop = 1; hop < sum->ranks; hop++) {
-        int owner = (sum->rank + hop) % sum->ranks;
-        iso_group_start_send(sum->options.group, owner, vector + sum->owned[owner], owned_bytes(sum, owner));
-    }
-}
-
+/* A process that has failed sends its slices all the same: its peers learn of it from the tally. */
 iso_status iso_sum_finish(iso_sum *sum, void *record, uint32_t *flags, iso_error *error) {
-    int64_t my_subtrees = finish_share(sum);
+    if (sum->courier)
+        iso_courier_stop(sum->courier);
+    sum->finishing = true;
     iso_error failure;
     if (sum->ranks > 1 && sum->options.device->wait(sum->options.device, &failure) != ISO_OK)
         iso_tally_fail(sum->tally, INT64_MAX, &failure);
-    /* A process that has failed sends its slices all the same: its peers learn of it in this round. */
-    start_receiving(sum);
-    for (int64_t i = 0; i < my_subtrees; i++)
-        start_sending(sum, sum->mine[i].vector);
-    iso_status status = iso_tally_finish(sum->tally, record, flags, error); /* waits for the slices too */
-    if (status != ISO_OK)
-        return status;
-    const iso_partial *next = sum->slices;
-    sum->total = plan(sum, (iso_range){0, sum->leaves}, &next);
-    run_plan(sum, sum->owned[sum->rank + 1] - sum->owned[sum->rank]);
-    return ISO_OK;
+    iso_tally_send(sum->tally, flags ? *flags : 0);
+    iso_status status = iso_sum_pipeline_drain(sum, error);
+    return status == ISO_OK ? iso_tally_finish(sum->tally, record, flags, error) : status;
 }
 
 iso_status iso_sum_spread(iso_sum *sum, float *vector, iso_error *error) {
-    iso_group *group = sum->options.group;
-    for (int hop = 1; hop < sum->ranks; hop++) {
-        int owner = (sum->rank - hop + sum->ranks) % sum->ranks;
-        iso_group_start_receive(group, owner, vector + sum->owned[owner], owned_bytes(sum, owner));
-        iso_group_start_send(group, (sum->rank + hop) % sum->ranks, vector + sum->owned[sum->rank],
-                             owned_bytes(sum, sum->rank));
-    }
-    return iso_group_wait(group, error);
+    assert(sum->finishing);
+    sum->spreading = vector;
+    sum->totals_out.round = sum->totals_in.round = 0;
+    iso_status status = iso_sum_pipeline_drain(sum, error);
+    sum->spreading = NULL;
+    return status == ISO_OK ? iso_group_wait(sum->options.group, error) : status;
 }

@@ -8,19 +8,16 @@
  *                      }
  *     status = iso_sum_finish(sum, &total_record, &flags, error);
  *
- * The vector is cut into chunks of ISO_CHUNK_FLOATS, and each process ends with the total of those it
- * owns. Nothing is allocated after iso_sum_create. */
+ * Each process ends with the total of the chunks that it owns (comm/layout.h). Between begin and finish
+ * the group is the sum's alone. Nothing is allocated after iso_sum_create. */
 #ifndef ISO_COMM_SUM_H
 #define ISO_COMM_SUM_H
 
 #include "comm/group.h"
+#include "comm/layout.h"
 #include "core/pool.h"
 #include "core/share.h"
 #include "device/device.h"
-
-enum {
-    ISO_CHUNK_FLOATS = 4096
-};
 
 typedef struct iso_sum iso_sum;
 
@@ -33,19 +30,32 @@ typedef struct {
     int record_width;   /* doubles in a record */
     int64_t max_leaves; /* over all processes */
     int workers;        /* leaves that this process may have claimed and not yet put */
+    int servers;        /* the last ranks, which own all chunks and have no leaves; 0: all ranks do both */
+    bool returns_total; /* every rank but the servers ends with the whole total */
+    bool striped;       /* for a network: small messages in a pipeline, in place of one for each owner */
+    bool overlap;       /* a thread sends what is final while the leaves are still at work */
 } iso_sum_options;
 
-/* Not collective. */
+/* Sets `striped` and `overlap` to what suits the group and the count: both for a long vector between hosts,
+ * else neither. ISOTRAIN_OVERLAP=0 in the environment turns the second off. */
+void iso_sum_choose_pipeline(iso_sum_options *options);
+
+/* Not collective, but all processes give the same options, apart from `workers` and `overlap`. */
 iso_status iso_sum_create(const iso_sum_options *options, iso_sum **result, iso_error *error);
 void iso_sum_destroy(iso_sum *sum);
 const iso_sum_options *iso_sum_options_of(const iso_sum *sum);
 
-/* Starts a sum of 1 to max_leaves leaves. Returns this process's iso_share of them. */
+/* Starts a sum of 1 to max_leaves leaves. Returns this process's iso_share of them, which on a
+ * server is empty. */
 iso_range iso_sum_begin(iso_sum *sum, int64_t leaves);
 
 /* Thread-safe; never waits for another leaf. Gives the next leaf of the share, and device memory for its
  * vector, which the caller overwrites. False when none is left, or after iso_sum_fail. */
 bool iso_sum_claim(iso_sum *sum, int64_t *leaf, float **vector);
+
+/* Thread-safe, and optional. The leaf's vector is final from `first` to its end, and the caller will not
+ * touch that part again. */
+void iso_sum_ready(iso_sum *sum, int64_t leaf, int64_t first);
 
 /* Thread-safe. Takes the vector back, and adds what can be added. Call it from one of the pool's jobs,
  * so that every addition treats denormals alike. */
@@ -54,22 +64,23 @@ void iso_sum_put(iso_sum *sum, int64_t leaf, float *vector, const void *record);
 /* Thread-safe. In place of iso_sum_put, or with leaf -1 at any time between begin and finish. */
 void iso_sum_fail(iso_sum *sum, int64_t leaf, const iso_error *failure);
 
-/* Collective, one round of messages; call it outside any team, after a failure too. `record`, `flags`
+/* Collective; call it outside any team, after a failure too. `record`, `flags`
  * and the status are as in iso_tally_finish: the same on every process. */
 iso_status iso_sum_finish(iso_sum *sum, void *record, uint32_t *flags, iso_error *error);
 
 /* The number of leaves given to iso_sum_begin. */
 int64_t iso_sum_leaves(const iso_sum *sum);
 
-/* The floats that a rank owns: its iso_share of the chunks. */
-iso_range iso_sum_owned(const iso_sum *sum, int rank);
+const iso_layout *iso_sum_layout(const iso_sum *sum);
 
-/* Device memory: the total of the floats that this process owns, from the first of them. Valid from
- * iso_sum_finish to the next iso_sum_begin. */
+/* Device memory, valid from iso_sum_finish to the next iso_sum_begin. The first is the whole total, with
+ * `returns_total` or in a group of one. The second is that of one chunk, which may also be one that this
+ * process owns. */
 const float *iso_sum_total(const iso_sum *sum);
+const float *iso_sum_chunk_total(const iso_sum *sum, int64_t chunk);
 
-/* Collective. Completes `vector` (`count` floats that the host can see), of which each process has
- * filled the part that it owns. */
+/* Collective, after iso_sum_finish. Completes `vector` (`count` floats that the host can see) on all
+ * ranks but the servers. Each process has filled the chunks that it owns. */
 iso_status iso_sum_spread(iso_sum *sum, float *vector, iso_error *error);
 
 #endif

@@ -17,7 +17,8 @@ _Static_assert(sizeof(ballot) == sizeof(double), "a ballot takes the place of on
 
 struct iso_tally {
     iso_group *group;
-    int width, rank, ranks;
+    int width, rank, ranks, senders;
+    bool sent;
     int64_t max_leaves, leaves;
     int64_t *bounds;  /* of the shares */
     double *records;  /* of this process's share */
@@ -29,7 +30,7 @@ struct iso_tally {
     int64_t failed_leaf;
 };
 
-iso_status iso_tally_create(iso_group *group, int width, int64_t max_leaves, iso_tally **result,
+iso_status iso_tally_create(iso_group *group, int servers, int width, int64_t max_leaves, iso_tally **result,
                             iso_error *error) {
     iso_tally *tally = iso_allocate(1, sizeof *tally);
     *result = NULL;
@@ -40,8 +41,9 @@ iso_status iso_tally_create(iso_group *group, int width, int64_t max_leaves, iso
     tally->width = width;
     tally->rank = iso_group_rank(group);
     tally->ranks = iso_group_size(group);
+    tally->senders = tally->ranks - servers;
     tally->max_leaves = max_leaves;
-    int64_t longest = iso_divide_up(max_leaves, tally->ranks);
+    int64_t longest = iso_divide_up(max_leaves, tally->senders);
     /* The subtrees of a share first grow and then shrink, by a factor of two or more each time. */
     tally->stride = 1 + (2 * iso_tree_height(longest) + 2) * (int64_t)width;
     tally->bounds = iso_allocate((size_t)tally->ranks + 1, sizeof(int64_t));
@@ -73,7 +75,10 @@ iso_range iso_tally_begin(iso_tally *tally, int64_t leaves) {
     assert(leaves >= 0 && leaves <= tally->max_leaves);
     tally->leaves = leaves;
     tally->failure.status = ISO_OK;
-    iso_share_bounds(leaves, tally->ranks, tally->bounds);
+    tally->sent = false;
+    iso_share_bounds(leaves, tally->senders, tally->bounds);
+    for (int rank = tally->senders; rank < tally->ranks; rank++)
+        tally->bounds[rank + 1] = leaves;
     return share_of(tally, tally->rank);
 }
 
@@ -150,7 +155,8 @@ static double *sum_messages(const iso_tally *tally, iso_range subtree, cursor *a
     return add(tally, left, sum_messages(tally, (iso_range){split, subtree.end}, at));
 }
 
-static iso_status exchange(const iso_tally *tally, iso_error *error) {
+void iso_tally_send(iso_tally *tally, uint32_t flags) {
+    write_message(tally, flags);
     size_t my_bytes = message_bytes(tally, tally->rank);
     for (int hop = 1; hop < tally->ranks; hop++) {
         int from = (tally->rank - hop + tally->ranks) % tally->ranks;
@@ -158,12 +164,13 @@ static iso_status exchange(const iso_tally *tally, iso_error *error) {
         iso_group_start_send(tally->group, (tally->rank + hop) % tally->ranks, message_of(tally, tally->rank),
                              my_bytes);
     }
-    return iso_group_wait(tally->group, error);
+    tally->sent = true;
 }
 
 iso_status iso_tally_finish(iso_tally *tally, void *total, uint32_t *flags, iso_error *error) {
-    write_message(tally, flags ? *flags : 0);
-    iso_status status = exchange(tally, error);
+    if (!tally->sent)
+        iso_tally_send(tally, flags ? *flags : 0);
+    iso_status status = iso_group_wait(tally->group, error);
     if (status != ISO_OK)
         return status;
     ballot all = {0};

@@ -12,8 +12,9 @@
 
 typedef struct iso_tally iso_tally;
 
-/* Records have `width` doubles. Borrows the group. Not collective. */
-iso_status iso_tally_create(iso_group *group, int width, int64_t max_leaves, iso_tally **result,
+/* Records have `width` doubles. The last `servers` ranks have no leaves. Borrows the group. Not collective.
+ */
+iso_status iso_tally_create(iso_group *group, int servers, int width, int64_t max_leaves, iso_tally **result,
                             iso_error *error);
 void iso_tally_destroy(iso_tally *tally);
 
@@ -26,6 +27,9 @@ void iso_tally_put(iso_tally *tally, int64_t leaf, const void *record);
 /* Thread-safe. Makes the sum fail everywhere; the leaves that remain need not be put. `leaf` is -1
  * for a failure that belongs to none. */
 void iso_tally_fail(iso_tally *tally, int64_t leaf, const iso_error *failure);
+
+/* Optional: starts the messages of iso_tally_finish early. These `flags` count in place of that call's. */
+void iso_tally_send(iso_tally *tally, uint32_t flags);
 
 /* Collective, one round of messages. Writes the sum to `total`, and ORs `*flags` (unless NULL) over
  * the processes. After iso_tally_fail all return the failure of the lowest rank's lowest leaf. */

@@ -18,6 +18,8 @@ enum {
 typedef enum {
     ISO_CHANNEL_DATA,
     ISO_CHANNEL_NOTICE,
+    ISO_CHANNEL_SLICES, /* of a sum, to their owners */
+    ISO_CHANNEL_TOTALS, /* and back */
     /* Those of comm/post.h, in one run. */
     ISO_CHANNEL_WEIGHTS,
     ISO_CHANNEL_ACK,

@@ -1,6 +1,6 @@
 #include "optim/optimizer.h"
 
-#include "comm/tally.h"
+#include "comm/tree.h"
 #include "core/memory.h"
 
 #include <assert.h>
@@ -11,7 +11,7 @@ enum {
     MAX_SLOTS = 2
 };
 
-/* One chunk's record in the tally. */
+/* Of one chunk. */
 typedef struct {
     double gradients, statistics;
 } squares;
@@ -20,10 +20,12 @@ struct iso_optimizer {
     iso_optimizer_options options;
     iso_sum_options shared; /* the sum's */
     iso_stretch *statistics;
-    iso_range owned, parameters; /* the second is the trainable part of the first */
+    int rank;
+    iso_layout owned; /* the sum's: who measures a chunk */
+    iso_layout held;  /* who updates it */
     int slot_count;
-    float *slots[MAX_SLOTS]; /* indexed from parameters.first */
-    iso_tally *tally;        /* over chunks, whose shares are the owners' */
+    float *slots[MAX_SLOTS]; /* the held chunks, packed */
+    squares *measured;       /* [owners][places] */
 
     /* The update under way. */
     float *weights;
@@ -40,12 +42,19 @@ static int64_t length(iso_range range) {
     return range.end - range.first;
 }
 
-static iso_range parameters_of(const iso_optimizer *optimizer, int rank) {
-    return overlap(iso_sum_owned(optimizer->options.sum, rank), 0, optimizer->options.parameter_count);
+/* The trainable floats that a rank updates in a stripe. */
+static iso_range parameters_of(const iso_optimizer *optimizer, int rank, int64_t stripe) {
+    return overlap(iso_layout_piece(&optimizer->held, rank, stripe), 0, optimizer->options.parameter_count);
 }
 
-static int64_t chunks_in(int64_t floats) {
-    return iso_divide_up(floats, ISO_CHUNK_FLOATS);
+static float *state_at(const iso_optimizer *optimizer, int slot, iso_range floats) {
+    int64_t place = iso_layout_place(&optimizer->held, floats.first / ISO_CHUNK_FLOATS);
+    return optimizer->slots[slot] + place * ISO_CHUNK_FLOATS;
+}
+
+static squares *measured_by(const iso_optimizer *optimizer, int rank) {
+    const iso_layout *owned = &optimizer->owned;
+    return optimizer->measured + (rank - owned->first_owner) * owned->stripes * owned->piece_chunks;
 }
 
 static iso_status check_options(const iso_optimizer_options *options, iso_error *error) {
@@ -69,9 +78,11 @@ static iso_status check_options(const iso_optimizer_options *options, iso_error 
 
 static iso_status build(iso_optimizer *optimizer, iso_error *error) {
     const iso_optimizer_options *options = &optimizer->options;
-    int rank = iso_group_rank(optimizer->shared.group);
-    optimizer->owned = iso_sum_owned(options->sum, rank);
-    optimizer->parameters = parameters_of(optimizer, rank);
+    int rank = optimizer->rank = iso_group_rank(optimizer->shared.group);
+    bool serves = rank >= iso_group_size(optimizer->shared.group) - optimizer->shared.servers;
+    optimizer->held = optimizer->owned = *iso_sum_layout(options->sum);
+    if (optimizer->shared.returns_total)
+        optimizer->held = iso_layout_of(optimizer->shared.count, serves ? 0 : rank, 1, false);
     optimizer->statistics = iso_allocate((size_t)options->statistics_count, sizeof(iso_stretch));
     if (!optimizer->statistics)
         return iso_fail_memory(error);
@@ -80,12 +91,15 @@ static iso_status build(iso_optimizer *optimizer, iso_error *error) {
     optimizer->slot_count = options->settings.kind != ISO_OPTIMIZER_SGD ? 2 : options->settings.momentum > 0;
     iso_device *device = optimizer->shared.device;
     for (int slot = 0; slot < optimizer->slot_count; slot++) {
-        optimizer->slots[slot] = device->allocate(device, (size_t)ISO_MAX(length(optimizer->parameters), 1));
+        optimizer->slots[slot] = device->allocate(
+            device, (size_t)ISO_MAX(iso_layout_places(&optimizer->held, rank) * ISO_CHUNK_FLOATS, 1));
         if (!optimizer->slots[slot])
             return iso_fail(error, ISO_ERROR_MEMORY, "out of memory for the optimizer's state");
     }
-    return iso_tally_create(optimizer->shared.group, sizeof(squares) / sizeof(double),
-                            chunks_in(optimizer->shared.count), &optimizer->tally, error);
+    const iso_layout *owned = &optimizer->owned;
+    optimizer->measured =
+        iso_allocate((size_t)(owned->owners * owned->stripes * owned->piece_chunks), sizeof(squares));
+    return optimizer->measured ? ISO_OK : iso_fail_memory(error);
 }
 
 iso_status iso_optimizer_create(const iso_optimizer_options *options, iso_optimizer **result,
@@ -115,19 +129,17 @@ void iso_optimizer_destroy(iso_optimizer *optimizer) {
     for (int slot = 0; slot < MAX_SLOTS; slot++)
         if (optimizer->slots[slot])
             optimizer->shared.device->release(optimizer->shared.device, optimizer->slots[slot]);
-    iso_tally_destroy(optimizer->tally);
+    free(optimizer->measured);
     free(optimizer->statistics);
     free(optimizer);
 }
 
-/* Tasks number the owned chunks from 0. */
-static iso_range chunk_of(const iso_optimizer *optimizer, int64_t task) {
-    int64_t first = optimizer->owned.first + task * ISO_CHUNK_FLOATS;
-    return overlap(optimizer->owned, first, first + ISO_CHUNK_FLOATS);
+static const float *total_at(const iso_optimizer *optimizer, int64_t index) {
+    return iso_sum_chunk_total(optimizer->options.sum, index / ISO_CHUNK_FLOATS) + index % ISO_CHUNK_FLOATS;
 }
 
-static const float *total_at(const iso_optimizer *optimizer, int64_t index) {
-    return iso_sum_total(optimizer->options.sum) + (index - optimizer->owned.first);
+static iso_range chunk_at(const iso_layout *layout, int rank, int64_t place) {
+    return iso_layout_floats(layout, iso_layout_chunk(layout, rank, place));
 }
 
 static double squares_in(const iso_optimizer *optimizer, iso_range range) {
@@ -144,12 +156,47 @@ static iso_range statistics_in(const iso_optimizer *optimizer, iso_range chunk, 
 static void measure_chunk(void *context, int64_t task, int thread) {
     (void)thread;
     iso_optimizer *optimizer = context;
-    iso_range chunk = chunk_of(optimizer, task);
+    iso_range chunk = chunk_at(&optimizer->owned, optimizer->rank, task);
     squares record = {squares_in(optimizer, overlap(chunk, 0, optimizer->options.parameter_count)), 0};
     if (chunk.end > optimizer->options.parameter_count)
         for (int i = 0; i < optimizer->options.statistics_count; i++)
             record.statistics += squares_in(optimizer, statistics_in(optimizer, chunk, i));
-    iso_tally_put(optimizer->tally, chunk.first / ISO_CHUNK_FLOATS, &record);
+    measured_by(optimizer, optimizer->rank)[task] = record;
+}
+
+/* Along the fixed tree over the chunks' numbers. */
+static squares add_squares(const iso_optimizer *optimizer, iso_range chunks) {
+    const iso_layout *owned = &optimizer->owned;
+    if (length(chunks) == 0)
+        return (squares){0, 0};
+    if (length(chunks) == 1)
+        return measured_by(optimizer,
+                           iso_layout_owner(owned, chunks.first))[iso_layout_place(owned, chunks.first)];
+    int64_t split = iso_tree_split(chunks);
+    squares left = add_squares(optimizer, (iso_range){chunks.first, split});
+    squares right = add_squares(optimizer, (iso_range){split, chunks.end});
+    return (squares){left.gradients + right.gradients, left.statistics + right.statistics};
+}
+
+/* Each owner measures its chunks, and tells all. */
+static iso_status measure(iso_optimizer *optimizer, squares *total, iso_error *error) {
+    iso_group *group = optimizer->shared.group;
+    int rank = optimizer->rank, ranks = iso_group_size(group);
+    int64_t mine = iso_layout_places(&optimizer->owned, rank);
+    iso_pool_run(optimizer->shared.pool, mine, measure_chunk, optimizer);
+    for (int hop = 1; hop < ranks; hop++) {
+        int from = (rank - hop + ranks) % ranks;
+        int64_t theirs = iso_layout_places(&optimizer->owned, from);
+        if (theirs > 0)
+            iso_group_start_receive(group, from, measured_by(optimizer, from),
+                                    (size_t)theirs * sizeof(squares));
+        if (mine > 0)
+            iso_group_start_send(group, (rank + hop) % ranks, measured_by(optimizer, rank),
+                                 (size_t)mine * sizeof(squares));
+    }
+    iso_status status = iso_group_wait(group, error);
+    *total = add_squares(optimizer, (iso_range){0, optimizer->owned.chunks});
+    return status;
 }
 
 static void update_parameters(const iso_optimizer *optimizer, iso_range range) {
@@ -158,7 +205,7 @@ static void update_parameters(const iso_optimizer *optimizer, iso_range range) {
     float *weights = optimizer->weights + range.first;
     float *state[MAX_SLOTS] = {NULL};
     for (int slot = 0; slot < optimizer->slot_count; slot++)
-        state[slot] = optimizer->slots[slot] + (range.first - optimizer->parameters.first);
+        state[slot] = state_at(optimizer, slot, range);
     if (optimizer->options.settings.kind == ISO_OPTIMIZER_SGD)
         kernels->sgd(optimizer->sgd, gradient, weights, state[0], length(range));
     else
@@ -180,7 +227,7 @@ static void update_statistics(const iso_optimizer *optimizer, iso_range chunk) {
 static void update_chunk(void *context, int64_t task, int thread) {
     (void)thread;
     const iso_optimizer *optimizer = context;
-    iso_range chunk = chunk_of(optimizer, task);
+    iso_range chunk = chunk_at(&optimizer->held, optimizer->rank, task);
     if (chunk.first < optimizer->options.parameter_count)
         update_parameters(optimizer, overlap(chunk, 0, optimizer->options.parameter_count));
     if (chunk.end > optimizer->options.parameter_count)
@@ -222,13 +269,10 @@ static iso_status refuse(const char *what, iso_error *error) {
 /* Every process holds the same loss and the same sums of squares, so all decide alike. */
 iso_status iso_optimizer_update(iso_optimizer *optimizer, iso_update *update, float *weights,
                                 iso_error *error) {
-    assert(iso_sum_total(optimizer->options.sum));
     if (!isfinite(update->loss) || !isfinite(update->weight))
         return refuse("the loss", error);
-    int64_t tasks = length(iso_tally_begin(optimizer->tally, chunks_in(optimizer->shared.count)));
-    iso_pool_run(optimizer->shared.pool, tasks, measure_chunk, optimizer);
     squares total;
-    iso_status status = iso_tally_finish(optimizer->tally, &total, NULL, error);
+    iso_status status = measure(optimizer, &total, error);
     if (status != ISO_OK)
         return status;
     if (!isfinite(total.gradients))
@@ -242,10 +286,12 @@ iso_status iso_optimizer_update(iso_optimizer *optimizer, iso_update *update, fl
         scale *= fmin(1, optimizer->options.settings.clip_norm / (update->gradient_norm + 1e-6));
     set_coefficients(optimizer, update, scale);
     optimizer->weights = weights;
-    iso_pool_run(optimizer->shared.pool, tasks, update_chunk, optimizer);
+    iso_pool_run(optimizer->shared.pool, iso_layout_places(&optimizer->held, optimizer->rank), update_chunk,
+                 optimizer);
+    if (optimizer->shared.returns_total || iso_group_size(optimizer->shared.group) == 1)
+        return ISO_OK;
     /* The transport reads the weights at once, so the device must be done with them. */
-    if (iso_group_size(optimizer->shared.group) > 1)
-        status = optimizer->shared.device->wait(optimizer->shared.device, error);
+    status = optimizer->shared.device->wait(optimizer->shared.device, error);
     return status == ISO_OK ? iso_sum_spread(optimizer->options.sum, weights, error) : status;
 }
 
@@ -265,28 +311,37 @@ iso_status iso_optimizer_gather(iso_optimizer *optimizer, int slot, int root, fl
     assert(slot >= 0 && slot < optimizer->slot_count);
     iso_group *group = optimizer->shared.group;
     iso_device *device = optimizer->shared.device;
-    bool is_root = iso_group_rank(group) == root;
-    size_t count = (size_t)length(optimizer->parameters);
-    if (is_root && count > 0)
-        device->download(device, values + optimizer->parameters.first, optimizer->slots[slot], count);
-    iso_status status = iso_group_agree(group, device->wait(device, error), error);
-    if (status != ISO_OK)
-        return status;
-    if (!is_root)
-        iso_group_start_send(group, root, optimizer->slots[slot], count * sizeof(float));
-    for (int rank = 0; is_root && rank < iso_group_size(group); rank++) {
-        iso_range part = parameters_of(optimizer, rank);
-        if (rank != root && length(part) > 0)
-            iso_group_start_receive(group, rank, values + part.first, (size_t)length(part) * sizeof(float));
+    int rank = optimizer->rank;
+    assert(!optimizer->shared.returns_total || root < iso_group_size(group) - optimizer->shared.servers);
+    for (int64_t stripe = 0; rank == root && stripe < optimizer->held.stripes; stripe++) {
+        iso_range part = parameters_of(optimizer, rank, stripe);
+        if (length(part) > 0)
+            device->download(device, values + part.first, state_at(optimizer, slot, part),
+                             (size_t)length(part));
     }
+    iso_status status = iso_group_agree(group, device->wait(device, error), error);
+    if (status != ISO_OK || optimizer->shared.returns_total)
+        return status;
+    for (int64_t stripe = 0; stripe < optimizer->held.stripes; stripe++)
+        for (int owner = 0; owner < iso_group_size(group); owner++) {
+            iso_range part = parameters_of(optimizer, owner, stripe);
+            size_t bytes = (size_t)length(part) * sizeof(float);
+            if (bytes > 0 && owner != root && rank == root)
+                iso_group_start_receive(group, owner, values + part.first, bytes);
+            else if (bytes > 0 && owner != root && rank == owner)
+                iso_group_start_send(group, root, state_at(optimizer, slot, part), bytes);
+        }
     return iso_group_wait(group, error);
 }
 
 iso_status iso_optimizer_restore(iso_optimizer *optimizer, int slot, const float *values, iso_error *error) {
     assert(slot >= 0 && slot < optimizer->slot_count);
     iso_device *device = optimizer->shared.device;
-    size_t count = (size_t)length(optimizer->parameters);
-    if (count > 0)
-        device->upload(device, optimizer->slots[slot], values + optimizer->parameters.first, count);
+    for (int64_t stripe = 0; stripe < optimizer->held.stripes; stripe++) {
+        iso_range part = parameters_of(optimizer, optimizer->rank, stripe);
+        if (length(part) > 0)
+            device->upload(device, state_at(optimizer, slot, part), values + part.first,
+                           (size_t)length(part));
+    }
     return device->wait(device, error);
 }

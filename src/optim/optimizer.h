@@ -1,5 +1,6 @@
 /* Turns a finished iso_sum into new weights. Each process updates the chunks that it owns, keeps the
- * optimizer's state for those alone, and sends the new weights to the others.
+ * optimizer's state for those alone, and sends the new weights to the others. Where the sum
+ * returns the total, each worker updates all chunks instead, and the servers none.
  *
  * The summed vector holds `parameter_count` gradients, not yet divided by the batch's weight, and then
  * statistics. A training step is
@@ -46,7 +47,7 @@ typedef struct {
     double gradient_norm; /* result: of the divided gradient, before clipping */
 } iso_update;
 
-/* Collective, two rounds of messages; call it outside any team. `weights` is device memory of the
+/* Collective; call it outside any team. `weights` is device memory of the
  * sum's `count` floats. When the loss, a gradient or a statistic is not finite, all fail with
  * ISO_ERROR_NUMERIC and neither weights nor state change; the caller names the step. */
 iso_status iso_optimizer_update(iso_optimizer *optimizer, iso_update *update, float *weights,

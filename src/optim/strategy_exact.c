@@ -26,8 +26,6 @@ static void destroy(iso_strategy *strategy) {
 
 static iso_status create(const iso_strategy_options *options, int workers, iso_strategy **result,
                          iso_error *error) {
-    if (workers < iso_group_size(options->group))
-        return iso_fail(error, ISO_ERROR_UNSUPPORTED, "this build has no servers; use allreduce");
     exact *self = iso_allocate(1, sizeof *self);
     if (!self)
         return iso_fail_memory(error);
@@ -38,7 +36,12 @@ static iso_status create(const iso_strategy_options *options, int workers, iso_s
                                .count = options->count,
                                .record_width = sizeof(iso_leaf_record) / sizeof(double),
                                .max_leaves = options->max_leaves,
-                               .workers = options->teams};
+                               .workers = options->teams,
+                               .servers = iso_group_size(options->group) - workers,
+                               .returns_total =
+                                   options->distribute.strategy == ISO_DISTRIBUTE_REDUCTION_SERVER &&
+                                   workers < iso_group_size(options->group)};
+    iso_sum_choose_pipeline(&summing);
     iso_status status = iso_sum_create(&summing, &self->sum, error);
     iso_optimizer_options updating = {.settings = options->optimizer,
                                       .sum = self->sum,
@@ -64,6 +67,12 @@ static bool claim(iso_strategy *strategy, int64_t *leaf, float **gradient) {
 
 static void put(iso_strategy *strategy, int64_t leaf, float *gradient, const iso_leaf_record *record) {
     iso_sum_put(self_of(strategy)->sum, leaf, gradient, record);
+}
+
+static void ready(iso_strategy *strategy, int64_t leaf, float *gradient,
+                  int64_t first) { /* NOLINT(readability-non-const-parameter) */
+    (void)gradient;
+    iso_sum_ready(self_of(strategy)->sum, leaf, first);
 }
 
 static void fail(iso_strategy *strategy, int64_t leaf, const iso_error *failure) {
@@ -107,6 +116,7 @@ const iso_strategy_type iso_exact_strategy = {
     .claim = claim,
     .put = put,
     .fail = fail,
+    .ready = ready,
     .finish = finish,
     .state = state,
     .gather = gather,

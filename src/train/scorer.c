@@ -96,7 +96,7 @@ iso_status iso_scorer_create(const iso_scorer_options *options, iso_scorer **sco
     if (!status)
         status = iso_step_loader_create(&loading, &made->loader, error);
     if (!status)
-        status = iso_tally_create(workers->group, sizeof(sums) / sizeof(double),
+        status = iso_tally_create(workers->group, 0, sizeof(sums) / sizeof(double),
                                   iso_plan_max_micro_batches(&options->plan), &made->tally, error);
     if (status) {
         iso_scorer_destroy(made);

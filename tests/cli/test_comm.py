@@ -31,6 +31,13 @@ def test_processes_give_the_serial_bits(one_worker, processes, threads):
 
 
 @needs_mpi
+@pytest.mark.parametrize(("processes", "threads", "servers"), [(3, 3, 0), (2, 1, 1), (5, 2, 2)])
+def test_servers_and_overlap_give_the_serial_bits(one_worker, processes, threads, servers):
+    result = mpirun(processes, CHECK, threads, servers)
+    assert (result.returncode, result.stdout) == (0, one_worker), result.stderr
+
+
+@needs_mpi
 def test_a_missing_process_is_named_once():
     cases = {  # processes, what one does, its rank, the timeout
         (4, "hang", 1, 0.5): "no answer from rank 1 within 0.5 s",

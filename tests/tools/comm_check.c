@@ -2,6 +2,7 @@
  * bit. Then it trains, and prints hashes that must not depend on the number of processes.
  *
  *     comm_check THREADS
+ *     comm_check THREADS SERVERS                the same in a pipeline with overlap, in both directions
  *     comm_check THREADS FLOATS LEAVES STEPS    times steps that compute nothing */
 #include "comm/tally.h"
 #include "core/clock.h"
@@ -19,14 +20,15 @@
 enum {
     MAX_LEAVES = 70,
     PATTERN = 61, /* a vector repeats after this many values, which keeps the reference quick */
-    PARAMETERS = 4 * ISO_CHUNK_FLOATS + 4001,
+    PARAMETERS = 22 * ISO_CHUNK_FLOATS + 4001,
     WEIGHTS = PARAMETERS + 300 /* the statistics cross a chunk's end */
 };
 
 static iso_group *group;
 static iso_pool *pool;
 static iso_error error;
-static int rank, ranks;
+static int rank, ranks, servers;
+static bool pipelined, returns_total;
 
 static void expect_at(bool holds, const char *text, int line) {
     if (holds)
@@ -109,6 +111,11 @@ static void run_worker(void *context, int worker, iso_team *team) {
         }
         if (!work->untouched)
             fill(work, leaf, vector);
+        for (int part = 2; pipelined && part >= 0; part--) {
+            iso_sum_ready(work->sum, leaf, iso_sum_options_of(work->sum)->count * part / 3);
+            if (leaf % 8 == 7 || leaf == work->leaves - 1)
+                iso_sleep_seconds(500e-6); /* for the courier to get there */
+        }
         double record[2] = {work->bad_loss && leaf == work->leaves - 1 ? INFINITY : leaf_record(leaf), 3};
         iso_sum_put(work->sum, leaf, vector, record);
     }
@@ -122,7 +129,17 @@ static iso_status run_sum(job *work) {
 
 static iso_sum *create_sum(int64_t count, int64_t max_leaves) {
     iso_sum *sum = NULL;
-    iso_sum_options options = {group, iso_device_host(), pool, count, 2, max_leaves, iso_pool_threads(pool)};
+    iso_sum_options options = {.group = group,
+                               .device = iso_device_host(),
+                               .pool = pool,
+                               .count = count,
+                               .record_width = 2,
+                               .max_leaves = max_leaves,
+                               .workers = iso_pool_threads(pool),
+                               .servers = servers,
+                               .returns_total = returns_total,
+                               .striped = pipelined,
+                               .overlap = pipelined};
     expect(iso_sum_create(&options, &sum, &error) == ISO_OK);
     return sum;
 }
@@ -150,7 +167,7 @@ static void check_collectives(void) {
 static void check_tally(void) {
     static const int64_t counts[] = {0, 1, 2, 5, 64, 1000, 4097};
     iso_tally *tally = NULL;
-    expect(iso_tally_create(group, 1, 4097, &tally, &error) == ISO_OK);
+    expect(iso_tally_create(group, servers, 1, 4097, &tally, &error) == ISO_OK);
     for (size_t i = 0; i < ISO_COUNT(counts); i++) {
         iso_range share = iso_tally_begin(tally, counts[i]);
         for (int64_t leaf = share.end - 1; leaf >= share.first; leaf--)
@@ -168,13 +185,18 @@ static void check_sum(iso_sum *sum, int64_t leaves, float *vector) {
     expect(work.flags == (1U << ISO_MIN(ranks, 8)) - 1);
     double record[2] = {serial_records(0, leaves), 3 * (double)leaves};
     expect(same_bits(work.record, record, sizeof record));
-    iso_range owned = iso_sum_owned(sum, rank);
-    memcpy(vector + owned.first, iso_sum_total(sum), (size_t)(owned.end - owned.first) * sizeof(float));
-    expect(iso_sum_spread(sum, vector, &error) == ISO_OK);
+    const iso_layout *layout = iso_sum_layout(sum);
+    for (int64_t chunk = 0; chunk < layout->chunks; chunk++) {
+        iso_range floats = iso_layout_floats(layout, chunk);
+        if (returns_total ? rank < ranks - servers : iso_layout_owner(layout, chunk) == rank)
+            memcpy(vector + floats.first, iso_sum_chunk_total(sum, chunk),
+                   (size_t)(floats.end - floats.first) * sizeof(float));
+    }
+    expect(returns_total || iso_sum_spread(sum, vector, &error) == ISO_OK);
     float wanted[PATTERN];
     for (int i = 0; i < PATTERN; i++)
         wanted[i] = serial_sum(work.step, 0, leaves, i);
-    for (int64_t i = 0; i < iso_sum_options_of(sum)->count; i++)
+    for (int64_t i = 0; rank < ranks - servers && i < layout->count; i++)
         expect(same_bits(&vector[i], &wanted[i % PATTERN], sizeof(float)));
 }
 
@@ -211,14 +233,14 @@ static iso_status run_step(iso_optimizer *optimizer, job work, float *weights) {
     return iso_optimizer_update(optimizer, &update, weights, &error);
 }
 
-/* A new optimizer that has the old one's state by way of the last rank. `*hash` takes that state in. */
+/* A new optimizer that has the old one's state by way of the last worker. `*hash` takes that state in. */
 static iso_optimizer *resume(iso_optimizer *old, iso_sum *sum, const char *text, uint64_t *hash) {
     static float state[PARAMETERS];
+    int root = ranks - servers - 1;
     iso_optimizer *fresh = create_optimizer(sum, text, PARAMETERS);
     for (int slot = 0; slot < iso_optimizer_slots(old); slot++) {
-        expect(iso_optimizer_gather(old, slot, ranks - 1, rank == ranks - 1 ? state : NULL, &error) ==
-               ISO_OK);
-        expect(iso_group_broadcast(group, ranks - 1, state, sizeof state, &error) == ISO_OK);
+        expect(iso_optimizer_gather(old, slot, root, rank == root ? state : NULL, &error) == ISO_OK);
+        expect(iso_group_broadcast(group, root, state, sizeof state, &error) == ISO_OK);
         expect(iso_optimizer_restore(fresh, slot, state, &error) == ISO_OK);
         *hash = XXH3_64bits_withSeed(state, sizeof state, *hash);
     }
@@ -252,11 +274,16 @@ static void check_training(const char *text) {
         iso_optimizer_destroy(optimizer);
     }
     iso_sum_destroy(sum);
+    if (rank >= ranks - servers)
+        memset(weights, 0, sizeof weights);
     expect(same_bits(weights[0], weights[1], sizeof weights[0]));
-    char line[64];
+    char line[64] = "";
     snprintf(line, sizeof line, "weights %016" PRIx64 " state %016" PRIx64,
              XXH3_64bits(weights[0], sizeof weights[0]), state_hash);
-    expect(iso_group_check_equal(group, "result", line, &error) == ISO_OK);
+    char first[sizeof line];
+    memcpy(first, line, sizeof line);
+    expect(iso_group_broadcast(group, 0, first, sizeof first, &error) == ISO_OK);
+    expect(rank >= ranks - servers || strcmp(first, line) == 0);
     if (rank == 0)
         puts(line);
 }
@@ -283,20 +310,32 @@ static void time_steps(int64_t count, int64_t leaves, int64_t steps) {
 }
 
 int main(int argc, char **argv) {
-    expect(argc == 2 || argc == 5);
+    static const char *const optimizers[] = {
+        "{name: sgd, momentum: 0.9, nesterov: true, weight_decay: 0.01, clip_norm: 0.5}", "adamw"};
+    expect(argc == 2 || argc == 3 || argc == 5);
     expect(iso_group_join(60, &group, &error) == ISO_OK);
     expect(iso_pool_create((int)strtol(argv[1], NULL, 10), &pool, &error) == ISO_OK);
     rank = iso_group_rank(group);
     ranks = iso_group_size(group);
     if (argc == 5) {
         time_steps(strtol(argv[2], NULL, 10), strtol(argv[3], NULL, 10), strtol(argv[4], NULL, 10));
+    } else if (argc == 3) {
+        servers = (int)strtol(argv[2], NULL, 10);
+        pipelined = true;
+        check_tally();
+        for (int pass = 0; pass < 2; pass++) {
+            returns_total = pass;
+            check_sums(130 * ISO_CHUNK_FLOATS - 5, 11); /* more stripes than a window holds */
+            check_sums(3, 9);
+            check_training(optimizers[pass]);
+        }
     } else {
         check_collectives();
         check_tally();
         check_sums(7 * ISO_CHUNK_FLOATS - 5, 1);
         check_sums(3, 9); /* one process owns it all */
-        check_training("{name: sgd, momentum: 0.9, nesterov: true, weight_decay: 0.01, clip_norm: 0.5}");
-        check_training("adamw");
+        check_training(optimizers[0]);
+        check_training(optimizers[1]);
     }
     iso_pool_destroy(pool);
     iso_group_destroy(group);
