@@ -65,10 +65,11 @@ static iso_status prepare(const iso_arguments *arguments, benchmark *job, iso_er
 
 static int run(const iso_arguments *arguments) {
     benchmark context = {.json = arguments->json};
-    iso_job job = {bench, &context, ISO_GROUP_TIMEOUT_SECONDS};
+    iso_job job = {bench, &context, ISO_GROUP_TIMEOUT_SECONDS, NULL};
     iso_error error = {0};
     if (!prepare(arguments, &context, &error))
         job.timeout_seconds = context.recipe->timeout_seconds;
+    job.distribute = error.status ? NULL : &context.recipe->distribute;
     int exit_status = iso_job_run(&job, arguments, &error);
     iso_recipe_destroy(context.recipe);
     return exit_status;

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -38,6 +39,18 @@ static iso_status check_device(const char *device, iso_error *error) {
     return iso_fail(error, ISO_ERROR_USAGE, "--device takes auto or cpu, not '%s'", device);
 }
 
+/* A later launch may have lost hosts, and must run on those that are left. */
+static iso_status count_workers(iso_distribute_settings *distribute, int processes, int *workers,
+                                iso_error *error) {
+    const char *launch = getenv("ISOTRAIN_LAUNCH"), *attempt = launch ? strrchr(launch, ':') : NULL;
+    *workers = processes;
+    if (!distribute)
+        return ISO_OK;
+    if (attempt && strcmp(attempt, ":1") != 0 && distribute->servers > processes / 2)
+        distribute->servers = processes / 2;
+    return iso_distribute_workers(distribute, processes, workers, error);
+}
+
 static iso_status take_part(const iso_job *job, const iso_arguments *arguments, iso_group *group,
                             iso_error *error) {
     /* A supervisor starts fewer processes when hosts are lost. */
@@ -46,8 +59,11 @@ static iso_status take_part(const iso_job *job, const iso_arguments *arguments, 
                         "-n is %d, but the launcher started %d processes; leave -n out", arguments->processes,
                         iso_group_size(group));
     iso_workers workers = {0};
-    iso_status status =
-        iso_workers_start(group, arguments->threads, arguments->loader_threads, &workers, error);
+    int computing = 0;
+    iso_status status = count_workers(job->distribute, iso_group_size(group), &computing, error);
+    if (!status)
+        status = iso_workers_start(group, computing, arguments->threads, arguments->loader_threads, &workers,
+                                   error);
     if (!status)
         status = job->work(job->context, &workers, error);
     iso_workers_release(&workers);
@@ -130,12 +146,17 @@ void iso_print_launch_warning(const iso_workers *workers) {
 
 void iso_describe_workers(const iso_workers *workers, char *text, size_t size) {
     char hosts[32] = "";
-    int threads = workers->threads, ranks = workers->ranks;
-    if (iso_group_hosts(workers->group) > 1)
+    int threads = workers->threads, ranks = workers->computing, servers = workers->ranks - ranks;
+    if (iso_group_hosts(workers->group) > 1 && servers == 0)
         snprintf(hosts, sizeof hosts, " on %d hosts", iso_group_hosts(workers->group));
     if (workers->total_threads == threads * ranks)
         snprintf(text, size, "%d process%s%s with %d thread%s%s", ranks, ranks == 1 ? "" : "es", hosts,
                  threads, threads == 1 ? "" : "s", ranks == 1 ? "" : " each");
     else
         snprintf(text, size, "%d processes%s with %d threads in all", ranks, hosts, workers->total_threads);
+    if (iso_group_hosts(workers->group) > 1)
+        snprintf(hosts, sizeof hosts, ", on %d hosts", iso_group_hosts(workers->group));
+    if (servers > 0)
+        snprintf(text + strlen(text), size - strlen(text), ", and %d server%s%s", servers,
+                 servers == 1 ? "" : "s", hosts);
 }

@@ -3,6 +3,7 @@
 #define ISO_CLI_JOB_H
 
 #include "cli/arguments.h"
+#include "optim/strategy.h"
 #include "train/workers.h"
 
 /* `work` is collective, and gives every process the same status. */
@@ -10,6 +11,7 @@ typedef struct {
     iso_status (*work)(void *context, const iso_workers *workers, iso_error *error);
     void *context;
     double timeout_seconds;
+    iso_distribute_settings *distribute; /* NULL: every process is a worker */
 } iso_job;
 
 /* Launches the processes that the arguments ask for, or else does the work as one of them. A failure

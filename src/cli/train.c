@@ -94,13 +94,14 @@ static int run(const iso_arguments *arguments) {
     char *default_folder = iso_run_folder_default(path);
     training context = {arguments, NULL, arguments->out ? arguments->out : default_folder,
                         iso_signals_watch()};
-    iso_job job = {train, &context, ISO_GROUP_TIMEOUT_SECONDS};
+    iso_job job = {train, &context, ISO_GROUP_TIMEOUT_SECONDS, NULL};
     iso_error error = {0};
     if (!default_folder)
         (void)iso_fail_memory(&error);
     else if (!iso_recipe_load(path, arguments->settings.items, arguments->settings.count, &context.recipe,
                               &error))
         job.timeout_seconds = context.recipe->timeout_seconds;
+    job.distribute = error.status ? NULL : &context.recipe->distribute;
     if (!error.status && atomic_load(&context.stop->requested))
         iso_error_set(&error, ISO_STOPPED, ISO_STOPPED_EARLY);
     int exit_status =

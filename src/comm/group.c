@@ -73,11 +73,30 @@ static void place(iso_group *group, const placement *all) {
     for (int rank = 0; rank < group->size; rank++) {
         memcpy(group->peers[rank].host, all[rank].host, sizeof all[rank].host);
         group->hosts += count_neighbours(all, rank, rank) == 0;
+        group->peers[rank].shares_cores = masks_overlap(&all[rank].machine, &all[group->rank].machine);
     }
-    int sharers = count_sharers(all, group->size, group->rank);
     group->local_rank = count_neighbours(all, group->rank, group->rank);
     group->local_size = count_neighbours(all, group->rank, group->size);
-    group->budget = iso_machine_budget(&all[group->rank].machine, sharers, group->local_size);
+    group->machine = all[group->rank].machine;
+    group->budget = iso_group_budget_among(group, group->size);
+}
+
+static bool is_neighbour(const iso_group *group, int rank) {
+    return strcmp(group->peers[rank].host, group->peers[group->rank].host) == 0;
+}
+
+int iso_group_local_among(const iso_group *group, int ranks) {
+    int count = 0;
+    for (int rank = 0; rank < ranks; rank++)
+        count += is_neighbour(group, rank);
+    return count;
+}
+
+iso_budget iso_group_budget_among(const iso_group *group, int ranks) {
+    int sharers = 1;
+    for (int rank = 0; rank < ranks; rank++)
+        sharers += rank != group->rank && is_neighbour(group, rank) && group->peers[rank].shares_cores;
+    return iso_machine_budget(&group->machine, sharers, iso_group_local_among(group, ranks));
 }
 
 /* One core a process is fine when the processes fill the host that way. */

@@ -30,6 +30,10 @@ int iso_group_hosts(const iso_group *group);
 /* This process's part of the host's cores. */
 iso_budget iso_group_budget(const iso_group *group);
 
+/* The local size and the budget when only the first `ranks` count. For the budget, this process is one. */
+int iso_group_local_among(const iso_group *group, int ranks);
+iso_budget iso_group_budget_among(const iso_group *group, int ranks);
+
 /* True on the one process that should print: rank 0, or in a broken group the lowest rank that still
  * answers. Takes NULL, for errors before or in iso_group_join. */
 bool iso_group_speaks(const iso_group *group);

@@ -30,6 +30,7 @@ typedef struct {
     iso_transfer told;    /* ours to it */
     bool telling;         /* `told` is pending */
     int32_t vote;
+    bool shares_cores; /* with this process */
 } iso_peer;
 
 /* What a process is about to do through the public API. */
@@ -40,6 +41,7 @@ typedef struct {
 
 struct iso_group {
     int rank, size, local_rank, local_size, hosts;
+    iso_machine machine;
     iso_budget budget;
     char warning[400];
 

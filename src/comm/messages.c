@@ -115,7 +115,7 @@ static iso_transfer_state test(iso_group *group, iso_message *message) {
     return state;
 }
 
-bool iso_group_poll(iso_group *group) {
+static bool advance(iso_group *group) {
     size_t kept = 0, before = group->pending_count;
     group->polls++;
     for (size_t i = 0; i < before; i++) {
@@ -128,6 +128,19 @@ bool iso_group_poll(iso_group *group) {
     }
     group->pending_count = kept;
     return kept < before;
+}
+
+bool iso_group_poll(iso_group *group) {
+    turn++;
+    bool progress = advance(group);
+    turn++;
+    return progress;
+}
+
+/* For a caller with enough under way to keep the wire busy meanwhile. */
+static void doze_after(double idle_seconds) {
+    turn += 2;
+    iso_sleep_seconds(fmin(fmax(idle_seconds / 2, 50e-6), 1e-3));
 }
 
 /* Spins at first, unless that would take the core from a peer. Later it sleeps for a small part of the
@@ -273,7 +286,7 @@ typedef enum {
 static void poll_pending(iso_group *group, wait_kind kind) {
     double began = iso_clock_seconds(), last_progress = began, leaver_deadline = INFINITY;
     for (;;) {
-        bool progress = iso_group_poll(group);
+        bool progress = advance(group);
         double now = iso_clock_seconds();
         if (!group->pending_count || broken(group) || (progress && kind != UNTIL_ALL))
             break;
@@ -290,7 +303,7 @@ static void poll_pending(iso_group *group, wait_kind kind) {
             break;
         }
         if (kind == UNTIL_ANY_RELAXED)
-            iso_sleep_seconds(fmin(fmax((now - began) / 2, 50e-6), 1e-3));
+            doze_after(now - began);
         else
             pause_after(group, now - last_progress);
     }

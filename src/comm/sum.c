@@ -57,7 +57,7 @@ static iso_status allocate_buffers(iso_sum *sum, iso_error *error) {
         sum->whole = device->allocate(device, (size_t)ISO_MAX(options->count, 1));
         complete = sum->whole != NULL;
     }
-    size_t owned = (size_t)iso_layout_places(&sum->layout, sum->rank) * ISO_CHUNK_FLOATS;
+    size_t owned = (size_t)iso_ownership_places(&sum->layout, sum->rank) * ISO_CHUNK_FLOATS;
     while (complete && owned > 0 && sum->inbox_count < most.other_subtrees) {
         float *slice = device->allocate(device, owned);
         complete = slice != NULL;
@@ -84,9 +84,9 @@ static iso_status build(iso_sum *sum, iso_error *error) {
                         "MPI cannot reach the memory of device %s; use one process", options->device->name);
     sum->senders = sum->ranks - options->servers;
     options->overlap &= sum->ranks > 1 && sum->rank < sum->senders;
-    sum->layout =
-        iso_layout_of(options->count, options->servers ? sum->senders : 0,
-                      options->servers ? options->servers : sum->ranks, options->striped && sum->ranks > 1);
+    sum->layout = iso_ownership_of(options->count, options->servers ? sum->senders : 0,
+                                   options->servers ? options->servers : sum->ranks,
+                                   options->striped && sum->ranks > 1);
     sum->shares = iso_allocate((size_t)sum->ranks + 1, sizeof(int64_t));
     sum->first_subtree = iso_allocate((size_t)sum->ranks + 1, sizeof(int64_t));
     if (!sum->shares || !sum->first_subtree)
@@ -101,7 +101,7 @@ static iso_status build(iso_sum *sum, iso_error *error) {
 void iso_sum_choose_pipeline(iso_sum_options *options) {
     const char *wish = getenv("ISOTRAIN_OVERLAP");
     options->striped = iso_group_hosts(options->group) > 1 && options->count >= LEAST_PIPELINED_FLOATS;
-    options->overlap = options->striped && !(wish && strcmp(wish, "0") == 0);
+    options->overlap &= options->striped && !(wish && strcmp(wish, "0") == 0);
 }
 
 iso_status iso_sum_create(const iso_sum_options *options, iso_sum **result, iso_error *error) {
@@ -147,7 +147,7 @@ int64_t iso_sum_leaves(const iso_sum *sum) {
     return sum->leaves;
 }
 
-const iso_layout *iso_sum_layout(const iso_sum *sum) {
+const iso_ownership *iso_sum_ownership(const iso_sum *sum) {
     return &sum->layout;
 }
 

@@ -8,13 +8,13 @@
  *                      }
  *     status = iso_sum_finish(sum, &total_record, &flags, error);
  *
- * Each process ends with the total of the chunks that it owns (comm/layout.h). Between begin and finish
+ * Each process ends with the total of the chunks that it owns (comm/ownership.h). Between begin and finish
  * the group is the sum's alone. Nothing is allocated after iso_sum_create. */
 #ifndef ISO_COMM_SUM_H
 #define ISO_COMM_SUM_H
 
 #include "comm/group.h"
-#include "comm/layout.h"
+#include "comm/ownership.h"
 #include "core/pool.h"
 #include "core/share.h"
 #include "device/device.h"
@@ -36,8 +36,8 @@ typedef struct {
     bool overlap;       /* a thread sends what is final while the leaves are still at work */
 } iso_sum_options;
 
-/* Sets `striped` and `overlap` to what suits the group and the count: both for a long vector between hosts,
- * else neither. ISOTRAIN_OVERLAP=0 in the environment turns the second off. */
+/* Sets `striped` for a long vector between hosts. Turns `overlap` off for any other, and where the
+ * environment has ISOTRAIN_OVERLAP=0. */
 void iso_sum_choose_pipeline(iso_sum_options *options);
 
 /* Not collective, but all processes give the same options, apart from `workers` and `overlap`. */
@@ -71,7 +71,7 @@ iso_status iso_sum_finish(iso_sum *sum, void *record, uint32_t *flags, iso_error
 /* The number of leaves given to iso_sum_begin. */
 int64_t iso_sum_leaves(const iso_sum *sum);
 
-const iso_layout *iso_sum_layout(const iso_sum *sum);
+const iso_ownership *iso_sum_ownership(const iso_sum *sum);
 
 /* Device memory, valid from iso_sum_finish to the next iso_sum_begin. The first is the whole total, with
  * `returns_total` or in a group of one. The second is that of one chunk, which may also be one that this

@@ -54,7 +54,7 @@ void iso_sum_pipeline_begin(iso_sum *sum) {
 float *iso_sum_address(const iso_sum *sum, const iso_partial *partial, int64_t chunk) {
     int64_t leaf = partial->leaves.first;
     bool mine = leaf >= sum->shares[sum->rank] && leaf < sum->shares[sum->rank + 1];
-    return partial->vector + (mine ? chunk : iso_layout_place(&sum->layout, chunk)) * ISO_CHUNK_FLOATS;
+    return partial->vector + (mine ? chunk : iso_ownership_place(&sum->layout, chunk)) * ISO_CHUNK_FLOATS;
 }
 
 /* Lists the additions that make `subtree` from the partial sums at `*next`. The first takes the result. */
@@ -84,15 +84,15 @@ static void add_from(const iso_sum *sum, int64_t chunk, int64_t floats) {
 static void produce_chunk(void *context, int64_t task, int thread) {
     (void)thread;
     const iso_sum *sum = context;
-    iso_range floats = iso_layout_floats(&sum->layout, sum->first_task + task);
+    iso_range floats = iso_ownership_floats(&sum->layout, sum->first_task + task);
     add_from(sum, sum->first_task + task, floats.end - floats.first);
 }
 
 static void combine_chunk(void *context, int64_t task, int thread) {
     (void)thread;
     const iso_sum *sum = context;
-    int64_t chunk = iso_layout_chunk(&sum->layout, sum->rank, sum->first_task + task);
-    iso_range floats = iso_layout_floats(&sum->layout, chunk);
+    int64_t chunk = iso_ownership_chunk(&sum->layout, sum->rank, sum->first_task + task);
+    iso_range floats = iso_ownership_floats(&sum->layout, chunk);
     add_from(sum, chunk, floats.end - floats.first);
     if (sum->whole)
         sum->options.device->copy(sum->options.device, sum->whole + floats.first,
@@ -101,7 +101,7 @@ static void combine_chunk(void *context, int64_t task, int thread) {
 }
 
 static bool produce(iso_sum *sum, iso_pool *pool) {
-    const iso_layout *layout = &sum->layout;
+    const iso_ownership *layout = &sum->layout;
     if (sum->produced == rounds(sum))
         return false;
     int64_t pass_end = (sum->produced / layout->stripes + 1) * layout->stripes;
@@ -131,14 +131,14 @@ static bool produce(iso_sum *sum, iso_pool *pool) {
 }
 
 static bool combine(iso_sum *sum, iso_pool *pool) {
-    const iso_layout *layout = &sum->layout;
+    const iso_ownership *layout = &sum->layout;
     int64_t arrived = ISO_MIN(iso_flow_finished(sum->options.group, &sum->slices_in), sum->produced);
     int64_t until = arrived - (rounds(sum) - layout->stripes);
     if (until <= sum->combined)
         return false;
     sum->first_task = stripe_of(sum, until - 1) * layout->piece_chunks;
     int64_t end = ISO_MIN((stripe_of(sum, sum->combined) + 1) * layout->piece_chunks,
-                          iso_layout_places(layout, sum->rank));
+                          iso_ownership_places(layout, sum->rank));
     if (end > sum->first_task) {
         sum->addition_count = 0;
         plan(sum, (iso_range){0, sum->leaves}, &(const iso_partial *){sum->subtrees});
@@ -162,7 +162,7 @@ static void send_slices(iso_sum *sum, int64_t round) {
     const iso_partial *subtree = subtree_of(sum, sum->rank, round);
     for (int hop = 1; subtree && hop <= sum->layout.owners; hop++) {
         int owner = nth_owner(sum, hop);
-        iso_range piece = iso_layout_piece(&sum->layout, owner, stripe_of(sum, round));
+        iso_range piece = iso_ownership_piece(&sum->layout, owner, stripe_of(sum, round));
         if (owner != sum->rank)
             iso_flow_send(sum->options.group, &sum->slices_out, owner, subtree->vector + piece.first,
                           bytes_in(piece));
@@ -170,7 +170,7 @@ static void send_slices(iso_sum *sum, int64_t round) {
 }
 
 static void receive_slices(iso_sum *sum, int64_t round) {
-    iso_range piece = iso_layout_piece(&sum->layout, sum->rank, stripe_of(sum, round));
+    iso_range piece = iso_ownership_piece(&sum->layout, sum->rank, stripe_of(sum, round));
     for (int hop = sum->senders; piece.first < piece.end && hop > 0; hop--) {
         int sender = nth_sender(sum, hop);
         const iso_partial *subtree = subtree_of(sum, sender, round);
@@ -181,7 +181,7 @@ static void receive_slices(iso_sum *sum, int64_t round) {
 }
 
 static void send_totals(iso_sum *sum, int64_t round) {
-    iso_range piece = iso_layout_piece(&sum->layout, sum->rank, stripe_of(sum, round));
+    iso_range piece = iso_ownership_piece(&sum->layout, sum->rank, stripe_of(sum, round));
     if (piece.first == piece.end)
         return;
     const float *total = sum->spreading ? sum->spreading + piece.first
@@ -195,7 +195,7 @@ static void receive_totals(iso_sum *sum, int64_t round) {
     float *vector = sum->spreading ? sum->spreading : sum->whole;
     for (int hop = sum->layout.owners; sum->rank < sum->senders && hop > 0; hop--) {
         int owner = nth_owner(sum, hop);
-        iso_range piece = iso_layout_piece(&sum->layout, owner, stripe_of(sum, round));
+        iso_range piece = iso_ownership_piece(&sum->layout, owner, stripe_of(sum, round));
         if (owner != sum->rank)
             iso_flow_receive(sum->options.group, &sum->totals_in, owner, vector + piece.first,
                              bytes_in(piece));

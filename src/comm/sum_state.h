@@ -19,7 +19,7 @@ typedef struct {
 
 struct iso_sum {
     iso_sum_options options;
-    iso_layout layout;
+    iso_ownership layout;
     int rank, ranks;
     int senders; /* the ranks that are no servers */
     iso_accumulator *accumulator;

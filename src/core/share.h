@@ -10,7 +10,7 @@ typedef struct {
 } iso_range;
 
 /* Shares are contiguous, in rank order, disjoint and complete; none is longer than
- * ceil(count / ranks), and some may be empty. */
+ * ceil(count / ranks), and some may be empty. So is that of a rank from `ranks` on. */
 iso_range iso_share(int64_t count, int ranks, int rank);
 
 /* All shares at once: rank r has bounds[r] to bounds[r + 1]. */

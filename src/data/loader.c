@@ -356,7 +356,7 @@ static iso_status build(iso_step_loader *self, iso_error *error) {
 iso_status iso_step_loader_create(const iso_step_loader_options *options, iso_step_loader **loader,
                                   iso_error *error) {
     assert(options->maker || options->plan.samples <= options->data->info.samples[options->split]);
-    assert(options->workers > 0 && options->threads >= 0 && options->rank < options->ranks);
+    assert(options->workers > 0 && options->threads >= 0 && options->ranks > 0);
     if (iso_plan_steps_per_epoch(&options->plan) == 0)
         return iso_fail(error, ISO_ERROR_USAGE,
                         "data.%s has too few samples for one step; lower train.batch, or turn drop_last off",

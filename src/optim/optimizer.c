@@ -21,8 +21,8 @@ struct iso_optimizer {
     iso_sum_options shared; /* the sum's */
     iso_stretch *statistics;
     int rank;
-    iso_layout owned; /* the sum's: who measures a chunk */
-    iso_layout held;  /* who updates it */
+    iso_ownership owned; /* the sum's: who measures a chunk */
+    iso_ownership held;  /* who updates it */
     int slot_count;
     float *slots[MAX_SLOTS]; /* the held chunks, packed */
     squares *measured;       /* [owners][places] */
@@ -44,16 +44,17 @@ static int64_t length(iso_range range) {
 
 /* The trainable floats that a rank updates in a stripe. */
 static iso_range parameters_of(const iso_optimizer *optimizer, int rank, int64_t stripe) {
-    return overlap(iso_layout_piece(&optimizer->held, rank, stripe), 0, optimizer->options.parameter_count);
+    return overlap(iso_ownership_piece(&optimizer->held, rank, stripe), 0,
+                   optimizer->options.parameter_count);
 }
 
 static float *state_at(const iso_optimizer *optimizer, int slot, iso_range floats) {
-    int64_t place = iso_layout_place(&optimizer->held, floats.first / ISO_CHUNK_FLOATS);
+    int64_t place = iso_ownership_place(&optimizer->held, floats.first / ISO_CHUNK_FLOATS);
     return optimizer->slots[slot] + place * ISO_CHUNK_FLOATS;
 }
 
 static squares *measured_by(const iso_optimizer *optimizer, int rank) {
-    const iso_layout *owned = &optimizer->owned;
+    const iso_ownership *owned = &optimizer->owned;
     return optimizer->measured + (rank - owned->first_owner) * owned->stripes * owned->piece_chunks;
 }
 
@@ -80,9 +81,9 @@ static iso_status build(iso_optimizer *optimizer, iso_error *error) {
     const iso_optimizer_options *options = &optimizer->options;
     int rank = optimizer->rank = iso_group_rank(optimizer->shared.group);
     bool serves = rank >= iso_group_size(optimizer->shared.group) - optimizer->shared.servers;
-    optimizer->held = optimizer->owned = *iso_sum_layout(options->sum);
+    optimizer->held = optimizer->owned = *iso_sum_ownership(options->sum);
     if (optimizer->shared.returns_total)
-        optimizer->held = iso_layout_of(optimizer->shared.count, serves ? 0 : rank, 1, false);
+        optimizer->held = iso_ownership_of(optimizer->shared.count, serves ? 0 : rank, 1, false);
     optimizer->statistics = iso_allocate((size_t)options->statistics_count, sizeof(iso_stretch));
     if (!optimizer->statistics)
         return iso_fail_memory(error);
@@ -92,11 +93,11 @@ static iso_status build(iso_optimizer *optimizer, iso_error *error) {
     iso_device *device = optimizer->shared.device;
     for (int slot = 0; slot < optimizer->slot_count; slot++) {
         optimizer->slots[slot] = device->allocate(
-            device, (size_t)ISO_MAX(iso_layout_places(&optimizer->held, rank) * ISO_CHUNK_FLOATS, 1));
+            device, (size_t)ISO_MAX(iso_ownership_places(&optimizer->held, rank) * ISO_CHUNK_FLOATS, 1));
         if (!optimizer->slots[slot])
             return iso_fail(error, ISO_ERROR_MEMORY, "out of memory for the optimizer's state");
     }
-    const iso_layout *owned = &optimizer->owned;
+    const iso_ownership *owned = &optimizer->owned;
     optimizer->measured =
         iso_allocate((size_t)(owned->owners * owned->stripes * owned->piece_chunks), sizeof(squares));
     return optimizer->measured ? ISO_OK : iso_fail_memory(error);
@@ -138,8 +139,8 @@ static const float *total_at(const iso_optimizer *optimizer, int64_t index) {
     return iso_sum_chunk_total(optimizer->options.sum, index / ISO_CHUNK_FLOATS) + index % ISO_CHUNK_FLOATS;
 }
 
-static iso_range chunk_at(const iso_layout *layout, int rank, int64_t place) {
-    return iso_layout_floats(layout, iso_layout_chunk(layout, rank, place));
+static iso_range chunk_at(const iso_ownership *layout, int rank, int64_t place) {
+    return iso_ownership_floats(layout, iso_ownership_chunk(layout, rank, place));
 }
 
 static double squares_in(const iso_optimizer *optimizer, iso_range range) {
@@ -166,12 +167,12 @@ static void measure_chunk(void *context, int64_t task, int thread) {
 
 /* Along the fixed tree over the chunks' numbers. */
 static squares add_squares(const iso_optimizer *optimizer, iso_range chunks) {
-    const iso_layout *owned = &optimizer->owned;
+    const iso_ownership *owned = &optimizer->owned;
     if (length(chunks) == 0)
         return (squares){0, 0};
     if (length(chunks) == 1)
-        return measured_by(optimizer,
-                           iso_layout_owner(owned, chunks.first))[iso_layout_place(owned, chunks.first)];
+        return measured_by(
+            optimizer, iso_ownership_owner(owned, chunks.first))[iso_ownership_place(owned, chunks.first)];
     int64_t split = iso_tree_split(chunks);
     squares left = add_squares(optimizer, (iso_range){chunks.first, split});
     squares right = add_squares(optimizer, (iso_range){split, chunks.end});
@@ -182,11 +183,11 @@ static squares add_squares(const iso_optimizer *optimizer, iso_range chunks) {
 static iso_status measure(iso_optimizer *optimizer, squares *total, iso_error *error) {
     iso_group *group = optimizer->shared.group;
     int rank = optimizer->rank, ranks = iso_group_size(group);
-    int64_t mine = iso_layout_places(&optimizer->owned, rank);
+    int64_t mine = iso_ownership_places(&optimizer->owned, rank);
     iso_pool_run(optimizer->shared.pool, mine, measure_chunk, optimizer);
     for (int hop = 1; hop < ranks; hop++) {
         int from = (rank - hop + ranks) % ranks;
-        int64_t theirs = iso_layout_places(&optimizer->owned, from);
+        int64_t theirs = iso_ownership_places(&optimizer->owned, from);
         if (theirs > 0)
             iso_group_start_receive(group, from, measured_by(optimizer, from),
                                     (size_t)theirs * sizeof(squares));
@@ -286,8 +287,8 @@ iso_status iso_optimizer_update(iso_optimizer *optimizer, iso_update *update, fl
         scale *= fmin(1, optimizer->options.settings.clip_norm / (update->gradient_norm + 1e-6));
     set_coefficients(optimizer, update, scale);
     optimizer->weights = weights;
-    iso_pool_run(optimizer->shared.pool, iso_layout_places(&optimizer->held, optimizer->rank), update_chunk,
-                 optimizer);
+    iso_pool_run(optimizer->shared.pool, iso_ownership_places(&optimizer->held, optimizer->rank),
+                 update_chunk, optimizer);
     if (optimizer->shared.returns_total || iso_group_size(optimizer->shared.group) == 1)
         return ISO_OK;
     /* The transport reads the weights at once, so the device must be done with them. */

@@ -70,6 +70,7 @@ typedef struct {
     int statistics_count;
     int64_t max_leaves; /* of a step, over all processes */
     int teams;          /* leaves that this process may have claimed and not yet put */
+    bool overlap;       /* a thread of the strategy may use the transport from begin to finish */
 } iso_strategy_options;
 
 /* What a leaf adds to the step beside its gradient, which is not yet divided by `weight`. */

@@ -37,6 +37,7 @@ static iso_status create(const iso_strategy_options *options, int workers, iso_s
                                .record_width = sizeof(iso_leaf_record) / sizeof(double),
                                .max_leaves = options->max_leaves,
                                .workers = options->teams,
+                               .overlap = options->overlap,
                                .servers = iso_group_size(options->group) - workers,
                                .returns_total =
                                    options->distribute.strategy == ISO_DISTRIBUTE_REDUCTION_SERVER &&

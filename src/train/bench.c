@@ -12,8 +12,8 @@ enum {
 /* Each process goes at its own pace, and counts its own samples. */
 static iso_status load_step(iso_trainer *trainer, int64_t *samples, iso_error *error) {
     int64_t step = trainer->state.step++;
-    iso_range share = iso_share(iso_plan_step(&trainer->plan, step).micro_batches, trainer->workers->ranks,
-                                trainer->workers->rank);
+    iso_range share = iso_share(iso_plan_step(&trainer->plan, step).micro_batches,
+                                trainer->workers->computing, trainer->workers->rank);
     for (int64_t index = share.first; index < share.end; index++) {
         iso_micro_batch batch;
         iso_status status = iso_step_loader_acquire(trainer->loader, 0, step, index, &batch, error);
@@ -38,7 +38,7 @@ static iso_status train_step(iso_trainer *trainer, int64_t *samples, iso_error *
 static bool has_share(const iso_trainer *trainer) {
     for (int64_t step = -1; step <= 0; step++) {
         iso_step shape = iso_plan_step(&trainer->plan, step < 0 ? trainer->steps_per_epoch - 1 : step);
-        iso_range share = iso_share(shape.micro_batches, trainer->workers->ranks, trainer->workers->rank);
+        iso_range share = iso_share(shape.micro_batches, trainer->workers->computing, trainer->workers->rank);
         if (share.first < share.end)
             return true;
     }

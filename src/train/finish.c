@@ -54,7 +54,7 @@ static iso_status score_test(iso_trainer *trainer, iso_result *result, iso_error
 }
 
 /* Where the loader's threads have no cores of their own, they take time from the compute threads. That
- * time counts as data's. */
+ * time counts as data's. Servers count for nothing: the workers' wait for them is communication. */
 iso_status iso_trainer_measure_times(const iso_trainer *trainer, iso_run_times *times, iso_error *error) {
     iso_team_time teams = {0};
     for (int i = 0; i < trainer->teams; i++) {
@@ -62,7 +62,7 @@ iso_status iso_trainer_measure_times(const iso_trainer *trainer, iso_run_times *
         teams.compute += trainer->team_times[i].compute;
         teams.preempted += trainer->team_times[i].preempted;
     }
-    double threads = trainer->workers->threads;
+    double threads = iso_workers_serves(trainer->workers) ? 0 : trainer->workers->threads;
     double taken = fmax(fmin(trainer->background_seconds, teams.preempted), 0);
     double updating = trainer->update_seconds - trainer->waiting_seconds;
     double seconds[] = {teams.data + taken, teams.compute - taken + threads * updating,

@@ -65,7 +65,7 @@ static iso_status update_weights(iso_trainer *trainer, double rate, iso_leaf_rec
     iso_status status = trainer->strategy->type->finish(trainer->strategy, &step, trainer->weights, error);
     trainer->votes = step.flags;
     *total = step.total;
-    if (!status)
+    if (!status && !iso_workers_serves(trainer->workers))
         iso_program_load_weights(trainer->program, trainer->weights, &trainer->untold);
     return status;
 }

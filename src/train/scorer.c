@@ -89,15 +89,16 @@ iso_status iso_scorer_create(const iso_scorer_options *options, iso_scorer **sco
                                        .split = options->split,
                                        .plan = options->plan,
                                        .rank = workers->rank,
-                                       .ranks = workers->ranks,
+                                       .ranks = workers->computing,
                                        .workers = options->teams,
                                        .threads = workers->loader_threads};
     iso_status status = allocate(made, error);
     if (!status)
         status = iso_step_loader_create(&loading, &made->loader, error);
     if (!status)
-        status = iso_tally_create(workers->group, 0, sizeof(sums) / sizeof(double),
-                                  iso_plan_max_micro_batches(&options->plan), &made->tally, error);
+        status = iso_tally_create(workers->group, workers->ranks - workers->computing,
+                                  sizeof(sums) / sizeof(double), iso_plan_max_micro_batches(&options->plan),
+                                  &made->tally, error);
     if (status) {
         iso_scorer_destroy(made);
         *scorer = NULL;

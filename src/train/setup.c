@@ -11,9 +11,10 @@
 
 static iso_status open_data(iso_trainer *trainer, iso_error *error) {
     iso_recipe *recipe = trainer->recipe;
-    iso_data_options options = {.folder = recipe->folder,
-                                .checking = trainer->checking,
-                                .local_processes = iso_group_local_size(trainer->workers->group)};
+    iso_data_options options = {
+        .folder = recipe->folder,
+        .checking = trainer->checking,
+        .local_processes = iso_group_local_among(trainer->workers->group, trainer->workers->computing)};
     iso_status status = iso_data_open(recipe->data, &options, &trainer->data, error);
     if (status)
         return status;
@@ -125,7 +126,8 @@ static iso_status create_strategy(iso_trainer *trainer, iso_error *error) {
                                     .parameter_count = graph->parameter_count,
                                     .statistics = statistics,
                                     .max_leaves = iso_plan_max_micro_batches(&trainer->plan),
-                                    .teams = trainer->teams};
+                                    .teams = trainer->teams,
+                                    .overlap = true};
     for (const iso_tensor *tensor = graph->tensors; tensor < graph->tensors + graph->tensor_count; tensor++)
         if (tensor->role == ISO_TENSOR_RUNNING_MEAN || tensor->role == ISO_TENSOR_RUNNING_VARIANCE)
             statistics[options.statistics_count++] = (iso_stretch){
@@ -142,7 +144,7 @@ static iso_status create_loaders(iso_trainer *trainer, iso_error *error) {
                                        .plan = trainer->plan,
                                        .training = true,
                                        .rank = workers->rank,
-                                       .ranks = workers->ranks,
+                                       .ranks = workers->computing,
                                        .workers = trainer->teams,
                                        .threads = workers->loader_threads};
     if (trainer->bench == ISO_BENCH_DATA) {
@@ -228,13 +230,14 @@ static void announce(const iso_trainer *trainer, const iso_error *mismatch) {
             "the checkpoint is from isotrain %.160s and this is %s, so the weights may differ in "
             "their last bits from an unbroken run's",
             trainer->origin->facts.numerics, trainer->numerics);
-    if (outline.micro_batches < workers->ranks)
+    if (outline.micro_batches < workers->computing)
         iso_trainer_warn(
             trainer,
-            "%" PRId64 " of the %d processes will be idle, since a step has only %" PRId64
+            "%" PRId64 " of the %d %s will be idle, since a step has only %" PRId64
             " micro-batch%s; raise train.batch, lower train.micro_batch, or use --threads in place of "
             "processes",
-            workers->ranks - outline.micro_batches, workers->ranks, outline.micro_batches,
+            workers->computing - outline.micro_batches, workers->computing,
+            workers->computing < workers->ranks ? "workers" : "processes", outline.micro_batches,
             outline.micro_batches == 1 ? "" : "es");
 }
 

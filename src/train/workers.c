@@ -12,20 +12,24 @@ static int default_loader_threads(iso_budget budget, int threads) {
     return ISO_MAX(spare, (int)iso_divide_up(threads, 8));
 }
 
-iso_status iso_workers_start(iso_group *group, int threads, int loader_threads, iso_workers *workers,
-                             iso_error *error) {
-    iso_budget budget = iso_group_budget(group);
+/* Servers work while the others wait, so they take no cores from them. */
+iso_status iso_workers_start(iso_group *group, int computing, int threads, int loader_threads,
+                             iso_workers *workers, iso_error *error) {
+    bool serves = iso_group_rank(group) >= computing;
+    iso_budget budget = iso_group_budget_among(group, serves ? iso_group_size(group) : computing);
+    loader_threads = serves ? 0 : loader_threads;
     threads = threads > 0 ? threads : budget.compute_threads;
     *workers = (iso_workers){
         .group = group,
         .device = iso_device_host(),
         .rank = iso_group_rank(group),
         .ranks = iso_group_size(group),
+        .computing = computing,
         .threads = threads,
         .loader_threads = loader_threads >= 0 ? loader_threads : default_loader_threads(budget, threads),
     };
     iso_status status = iso_group_agree(group, iso_pool_create(threads, &workers->pool, error), error);
-    double total = threads;
+    double total = serves ? 0 : threads;
     if (!status)
         status = iso_workers_add(workers, &total, 1, error);
     workers->total_threads = (int)total;
@@ -38,12 +42,13 @@ void iso_workers_release(iso_workers *workers) {
 }
 
 int iso_workers_teams(const iso_workers *workers, int64_t micro_batches) {
-    iso_range share = iso_share(micro_batches, workers->ranks, workers->rank);
+    iso_range share = iso_share(micro_batches, workers->computing, workers->rank);
     return (int)ISO_MAX(ISO_MIN(workers->threads, share.end - share.first), 1);
 }
 
 int iso_workers_most_teams(const iso_workers *workers, int64_t micro_batches) {
-    return (int)ISO_MAX(ISO_MIN(workers->threads, iso_divide_up(micro_batches, workers->ranks)), 1);
+    int64_t longest = iso_workers_serves(workers) ? 0 : iso_divide_up(micro_batches, workers->computing);
+    return (int)ISO_MAX(ISO_MIN(workers->threads, longest), 1);
 }
 
 static iso_status combine(const iso_workers *workers, double *values, int count, bool largest,

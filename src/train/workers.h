@@ -11,15 +11,20 @@ typedef struct {
     iso_device *device;
     iso_pool *pool;
     int rank, ranks;
+    int computing;               /* the ranks below it; the others are servers, and have no micro-batches */
     int threads, loader_threads; /* of this process */
-    int total_threads;           /* compute threads over all processes */
+    int total_threads;           /* compute threads over all processes but the servers */
 } iso_workers;
 
 /* Collective. `threads` of 0 and `loader_threads` of -1 follow this process's part of the machine.
  * Release `workers` after a failure too. */
-iso_status iso_workers_start(iso_group *group, int threads, int loader_threads, iso_workers *workers,
-                             iso_error *error);
+iso_status iso_workers_start(iso_group *group, int computing, int threads, int loader_threads,
+                             iso_workers *workers, iso_error *error);
 void iso_workers_release(iso_workers *workers);
+
+static inline bool iso_workers_serves(const iso_workers *workers) {
+    return workers->rank >= workers->computing;
+}
 
 /* How many teams this process forms for a step of that many micro-batches; at least 1. */
 int iso_workers_teams(const iso_workers *workers, int64_t micro_batches);

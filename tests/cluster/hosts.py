@@ -111,6 +111,10 @@ class Hosts:
         for address in self.zones[zone]:
             (self.folder / address / "cut-off").unlink()
 
+    def enter(self, address):
+        """The words that run a command in a host's network."""
+        return ["ip", "netns", "exec", self._namespace(address)]
+
     def processes(self, *addresses):
         return [pid for address in addresses for pid in self._pids(self._namespace(address))]
 

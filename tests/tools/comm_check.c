@@ -185,10 +185,10 @@ static void check_sum(iso_sum *sum, int64_t leaves, float *vector) {
     expect(work.flags == (1U << ISO_MIN(ranks, 8)) - 1);
     double record[2] = {serial_records(0, leaves), 3 * (double)leaves};
     expect(same_bits(work.record, record, sizeof record));
-    const iso_layout *layout = iso_sum_layout(sum);
+    const iso_ownership *layout = iso_sum_ownership(sum);
     for (int64_t chunk = 0; chunk < layout->chunks; chunk++) {
-        iso_range floats = iso_layout_floats(layout, chunk);
-        if (returns_total ? rank < ranks - servers : iso_layout_owner(layout, chunk) == rank)
+        iso_range floats = iso_ownership_floats(layout, chunk);
+        if (returns_total ? rank < ranks - servers : iso_ownership_owner(layout, chunk) == rank)
             memcpy(vector + floats.first, iso_sum_chunk_total(sum, chunk),
                    (size_t)(floats.end - floats.first) * sizeof(float));
     }

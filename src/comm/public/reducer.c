@@ -27,7 +27,9 @@ static iso_status build(iso_reducer *reducer, iso_error *error) {
                                .count = reducer->options.count,
                                .record_width = 1,
                                .max_leaves = reducer->options.max_leaves,
-                               .workers = 1};
+                               .workers = 1,
+                               .returns_total = true};
+    iso_sum_choose_pipeline(&options);
     return status ? status : iso_sum_create(&options, &reducer->sum, error);
 }
 
@@ -98,13 +100,9 @@ iso_status iso_reducer_put(iso_reducer *reducer, int64_t leaf, const iso_buffer 
 static iso_status add_up(iso_reducer *reducer, float *total, iso_error *error) {
     double record = 0;
     iso_status status = iso_sum_finish(reducer->sum, &record, NULL, error);
-    if (status)
-        return status;
-    iso_range owned = iso_sum_owned(reducer->sum, iso_group_rank(reducer->group));
-    if (owned.end > owned.first)
-        memcpy(total + owned.first, iso_sum_total(reducer->sum),
-               (size_t)(owned.end - owned.first) * sizeof(float));
-    return iso_sum_spread(reducer->sum, total, error);
+    if (!status)
+        memcpy(total, iso_sum_total(reducer->sum), (size_t)reducer->options.count * sizeof(float));
+    return status;
 }
 
 iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso_error *error) {

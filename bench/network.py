@@ -1,0 +1,150 @@
+"""Times a sum of 16 MB between pretend hosts on a slow network, beside MPI_Allreduce and PyTorch's gloo,
+and a training with and without overlap. Needs root. docs/network.md explains the figures.
+
+    ninja -C build isotrain network-bench && python bench/network.py
+"""
+
+import argparse
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("ISOTRAIN_BUILD", ROOT / "build")).resolve()
+FLOATS = 4_000_000
+LEAVES = 64
+SERVERS = 4
+MEGABITS = 200
+PARTS = ["sums", "servers", "gloo", "training"]
+NAMES = {"mpi": "MPI_Allreduce", "sum": "isotrain, the total"}
+
+Timings = dict[str, list[float]]
+
+
+def launch(hosts: Any, processes: int, command: str, *words: object, **variables: str) -> str:
+    """Runs an isotrain command with one process on each of the first hosts."""
+    where = ["--hosts", ",".join(hosts.addresses[:processes])]
+    line = [*hosts.login, str(BUILD / "isotrain"), command, *where, *map(str, words)]
+    done = subprocess.run(
+        line, env=hosts.environment() | variables, capture_output=True, text=True, timeout=300, check=False
+    )
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def read_timings(text: str) -> Timings:
+    timings = defaultdict(list)
+    for line in text.splitlines():
+        name, seconds = line.split()
+        timings[name].append(float(seconds))
+    return timings
+
+
+def time_sums(hosts: Any, workers: int, servers: int, repeats: int, methods: list[str]) -> Timings:
+    program = [BUILD / "network-bench", FLOATS, LEAVES, servers, repeats, *methods]
+    return read_timings(launch(hosts, workers + servers, "run", "--", *program))
+
+
+def time_gloo(hosts: Any, counts: list[int], repeats: int) -> Timings:
+    ranks = []
+    for rank, address in enumerate(hosts.addresses[: max(counts)]):
+        words = [hosts.folder / "gloo-store", rank, max(counts), FLOATS, repeats, *counts]
+        line = [*hosts.enter(address), sys.executable, ROOT / "bench/network_gloo.py", *words]
+        variables = hosts.environment() | {"GLOO_SOCKET_IFNAME": "eth0"}
+        ranks.append(subprocess.Popen(list(map(str, line)), env=variables, stdout=subprocess.PIPE, text=True))
+    outputs = [rank.communicate(timeout=300)[0] for rank in ranks]
+    if any(rank.returncode for rank in ranks):
+        sys.exit("gloo failed; install torch, or leave gloo out of --parts")
+    return read_timings(outputs[0])
+
+
+def print_row(workers: int, servers: int, method: str, seconds: list[float]) -> None:
+    """A link carries 2 (N - 1) / N vectors each way in the best all-reduce, and max(1, N / S) with servers."""
+    vectors = max(1, workers / servers) if servers else 2 * (workers - 1) / workers
+    limit = vectors * FLOATS * 32 / (MEGABITS * 1e6)
+    median = statistics.median(seconds)
+    name = NAMES.get(method, method if method == "gloo" else f"isotrain, a step of `{method}`")
+    figures = f"{median:.3f} | {min(seconds):.3f} to {max(seconds):.3f} | {limit:.3f} | {median / limit:.2f}"
+    print(f"| {workers} | {servers} | {name} | {figures} |", flush=True)
+
+
+def compare_sums(hosts: Any, counts: list[int], parts: list[str], repeats: int) -> None:
+    print(
+        "| workers | servers | method | median, s | range, s | wire limit, s | ratio |\n" + "|---" * 7 + "|"
+    )
+    gloo = time_gloo(hosts, counts, repeats) if "gloo" in parts else {}
+    for workers in counts:
+        if gloo:
+            print_row(workers, 0, "gloo", gloo[str(workers)])
+        plans = {"sums": (0, ["mpi", "sum"]), "servers": (SERVERS, ["sum"])}
+        if workers == counts[0]:
+            plans["sums"][1].append("allreduce")
+            plans["servers"][1].extend(["reduction_server", "parameter_server"])
+        for servers, methods in (plan for part, plan in plans.items() if part in parts):
+            for method, seconds in time_sums(hosts, workers, servers, repeats, methods).items():
+                print_row(workers, servers, method, seconds)
+
+
+def write_recipe(folder: Path) -> Path:
+    """Shaped like VGG: most of the work is in the first layers, and most of the weights are in the last."""
+    random = np.random.default_rng(1)
+    np.save(folder / "images.npy", random.integers(0, 256, (256, 32, 32, 3), dtype=np.uint8))
+    np.save(folder / "labels.npy", np.arange(256) % 10)
+    convolutions = {
+        "repeat": {"times": 4, "layers": [{"conv": {"filters": 64, "size": 3}}, "batch_norm", "relu"]}
+    }
+    recipe = {
+        "data": {"train": {"path": "images.npy", "labels": "labels.npy"}},
+        "model": [convolutions, {"max_pool": 4}, "flatten", {"dense": 256}, "relu", {"dense": "classes"}],
+        "train": {"batch": 128, "micro_batch": 64, "epochs": 10},
+    }
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    return folder / "recipe.yaml"
+
+
+def compare_overlap(hosts: Any) -> None:
+    recipe = write_recipe(hosts.folder)
+    print("\n| overlap | median step, s | share of communication | fingerprint |\n" + "|---" * 4 + "|")
+    for overlap in ("0", "1"):
+        out = hosts.folder / f"overlap-{overlap}"
+        flags = [recipe, "--out", out, "--threads", 1, "--json"]
+        summary = json.loads(launch(hosts, 2, "train", *flags, ISOTRAIN_OVERLAP=overlap))
+        clock = [json.loads(line)["seconds"] for line in (out / "metrics.jsonl").read_text().splitlines()]
+        figures = f"{np.median(np.diff(clock)):.3f} | {summary['time']['communication']:.0%}"
+        print(f"| {'on' if overlap == '1' else 'off'} | {figures} | {summary['fingerprint']} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--workers", type=int, nargs="+", default=[4, 3, 6], help="the first gets all methods"
+    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    sys.path.append(str(ROOT / "tests/cluster"))
+    pretend = importlib.import_module("hosts")
+    if obstacle := pretend.obstacle():
+        sys.exit(obstacle)
+    zones = (max(arguments.workers) + SERVERS,)
+    with tempfile.TemporaryDirectory() as folder, pretend.Hosts(folder, zones, f"{MEGABITS}mbit") as hosts:
+        if arguments.parts != ["training"]:
+            compare_sums(hosts, arguments.workers, arguments.parts, arguments.repeats)
+        if "training" in arguments.parts:
+            compare_overlap(hosts)
+
+
+if __name__ == "__main__":
+    main()
