@@ -73,6 +73,7 @@ typedef struct {
     int64_t count;      /* floats in a vector; required */
     int64_t max_leaves; /* in a sum, over all processes: the group's size */
     int threads;        /* that add, the caller among them: 1 */
+    int servers;        /* the last ranks, which do the adding, and get neither leaves nor the total */
 } iso_reducer_options;
 
 /* Collective. Borrows the group. */
@@ -80,7 +81,7 @@ ISO_API iso_status iso_reducer_create(iso_group *group, const iso_reducer_option
                                       iso_reducer **reducer, iso_error *error);
 ISO_API void iso_reducer_destroy(iso_reducer *reducer); /* takes NULL */
 
-/* Gives the leaves that this process must put: its iso_group_share of them, and none after a failure. */
+/* Gives the leaves that this process must put: without servers its iso_group_share; none after a failure. */
 ISO_API iso_status iso_reducer_begin(iso_reducer *reducer, int64_t leaves, int64_t *first, int64_t *end,
                                      iso_error *error);
 
@@ -88,7 +89,7 @@ ISO_API iso_status iso_reducer_begin(iso_reducer *reducer, int64_t leaves, int64
 ISO_API iso_status iso_reducer_put(iso_reducer *reducer, int64_t leaf, const iso_buffer *vector,
                                    iso_error *error);
 
-/* Collective. Every process gets the whole total. */
+/* Collective. Every process but a server gets the whole total. */
 ISO_API iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso_error *error);
 
 /* ---- The optimizer ---- */

@@ -102,6 +102,7 @@ def test_sums_shares_and_exact_strategies_have_the_same_bits(drive, alone, proce
 
     for count in range(1, LEAVES + 1):
         assert on_all(folder, f"sum{count}", processes).tobytes() == tree_sum(VALUES[:count]).tobytes()
+    assert on_all(folder, "served0", processes - processes // 2).tobytes() == tree_sum(VALUES).tobytes()
     assert list(on_all(folder, "broadcast0", processes, np.int64)) == [processes - 1, processes - 1 << 40]
     orders = [
         np.concatenate([np.fromfile(folder / f"order{epoch}.{rank}", np.int64) for rank in range(processes)])

@@ -49,9 +49,9 @@ static void write_file(const char *name, int number, const void *bytes, size_t s
         .data = (pointer), .type = (kind), .dimensions = 1, .shape = {length}, .device = ISO_DEVICE_CPU})
 #define FLOATS(pointer) BUFFER(pointer, ISO_TYPE_FLOAT32, COUNT)
 
-static iso_reducer *make_reducer(void) {
+static iso_reducer *make_reducer(int servers) {
     iso_reducer *reducer = NULL;
-    iso_reducer_options options = {sizeof options, COUNT, LEAVES, 1 + rank % 2};
+    iso_reducer_options options = {sizeof options, COUNT, LEAVES, 1 + rank % 2, servers};
     check(iso_reducer_create(group, &options, &reducer, &error));
     return reducer;
 }
@@ -73,11 +73,16 @@ static void collectives(void) {
         check(iso_permute(SAMPLES, 7, epoch, first, BUFFER(indexes, ISO_TYPE_INT64, end - first), &error));
         write_file("order", epoch, indexes, (size_t)(end - first) * sizeof *indexes);
     }
-    iso_reducer *reducer = make_reducer();
+    iso_reducer *reducer = make_reducer(0);
     for (int count = 1; count <= LEAVES; count++) {
         check(add(reducer, count));
         write_file("sum", count, scratch, sizeof scratch);
     }
+    iso_reducer_destroy(reducer);
+    reducer = make_reducer(iso_group_size(group) / 2);
+    memset(scratch, 0, sizeof scratch);
+    check(add(reducer, LEAVES));
+    write_file("served", 0, scratch, sizeof scratch);
     iso_reducer_destroy(reducer);
 }
 
@@ -166,7 +171,7 @@ static void misuse_sums(void) {
     iso_reducer *reducer = NULL;
     iso_reducer_options options = {.size = sizeof options, .count = 7 + odd};
     note("counts", iso_reducer_create(group, &options, &reducer, &error));
-    reducer = make_reducer();
+    reducer = make_reducer(0);
     note("leaves", add(reducer, 6 + odd));
     note("too_many", add(reducer, odd ? LEAVES + 1 : LEAVES));
     note("calls", odd ? iso_broadcast(group, 0, FLOATS(scratch), &error) : add(reducer, 6));

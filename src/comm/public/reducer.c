@@ -13,6 +13,7 @@
 struct iso_reducer {
     iso_group *group;
     iso_reducer_options options;
+    bool serves;
     iso_pool *pool;
     iso_sum *sum;
     iso_leaf_order order;
@@ -20,6 +21,11 @@ struct iso_reducer {
 };
 
 static iso_status build(iso_reducer *reducer, iso_error *error) {
+    int servers = reducer->options.servers, size = iso_group_size(reducer->group);
+    if (servers < 0 || servers >= size)
+        return iso_fail(error, ISO_ERROR_USAGE, "`servers` is %d, but must be from 0 to %d to leave a worker",
+                        servers, size - 1);
+    reducer->serves = iso_group_rank(reducer->group) >= size - servers;
     iso_status status = iso_pool_create(reducer->options.threads, &reducer->pool, error);
     iso_sum_options options = {.group = reducer->group,
                                .device = iso_device_host(),
@@ -28,6 +34,7 @@ static iso_status build(iso_reducer *reducer, iso_error *error) {
                                .record_width = 1,
                                .max_leaves = reducer->options.max_leaves,
                                .workers = 1,
+                               .servers = servers,
                                .returns_total = true};
     iso_sum_choose_pipeline(&options);
     return status ? status : iso_sum_create(&options, &reducer->sum, error);
@@ -48,8 +55,8 @@ iso_status iso_reducer_create(iso_group *group, const iso_reducer_options *given
         status = build(reducer, &failure);
     }
     status = iso_call_agree(group, status, &failure,
-                            "iso_reducer_create for %" PRId64 " floats and %" PRId64 " leaves", options.count,
-                            options.max_leaves);
+                            "iso_reducer_create for %" PRId64 " floats, %" PRId64 " leaves and %d servers",
+                            options.count, options.max_leaves, options.servers);
     if (status)
         iso_reducer_destroy(reducer);
     else
@@ -97,24 +104,24 @@ iso_status iso_reducer_put(iso_reducer *reducer, int64_t leaf, const iso_buffer 
     return iso_call_return(status, &reducer->order.failure, error);
 }
 
-static iso_status add_up(iso_reducer *reducer, float *total, iso_error *error) {
+static iso_status add_up(iso_reducer *reducer, const iso_buffer *total, iso_error *error) {
     double record = 0;
     iso_status status = iso_sum_finish(reducer->sum, &record, NULL, error);
-    if (!status)
-        memcpy(total, iso_sum_total(reducer->sum), (size_t)reducer->options.count * sizeof(float));
+    if (!status && !reducer->serves)
+        memcpy(total->data, iso_sum_total(reducer->sum), (size_t)reducer->options.count * sizeof(float));
     return status;
 }
 
 iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso_error *error) {
     iso_leaf_order *order = &reducer->order;
     iso_status status = iso_leaf_order_end(order);
-    if (!status)
+    if (!status && !reducer->serves)
         status = iso_buffer_check_floats(total, "total", reducer->options.count, &order->failure);
     status = iso_call_agree(reducer->group, status, &order->failure,
                             "iso_reducer_finish of %" PRId64 " floats and %" PRId64 " leaves",
                             reducer->options.count, order->leaves);
     if (!status)
-        status = add_up(reducer, total->data, &order->failure);
+        status = add_up(reducer, total, &order->failure);
     iso_call_return(status, &order->failure, error);
     order->leaves = 0;
     order->failure.status = ISO_OK;
