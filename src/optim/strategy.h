@@ -9,7 +9,8 @@
  *     iso_strategy_step step = {.step = steps_done, .rate = rate, .flags = votes};
  *     status = strategy->type->finish(strategy, &step, weights, error);
  *
- * A step allocates nothing. A new strategy is one iso_strategy_type and one row in strategy.c. */
+ * A step allocates nothing, except that `average` queues losses while a replica lags.
+ * A new strategy is one iso_strategy_type and one row in strategy.c. */
 #ifndef ISO_OPTIM_STRATEGY_H
 #define ISO_OPTIM_STRATEGY_H
 
