@@ -31,7 +31,7 @@ downloaded = $(wildcard .deps/fashion-mnist)
 demo_data = $(if $(downloaded),--set data.train=$(downloaded)/train-images-idx3-ubyte.gz \
 	--set data.validation=$(downloaded)/t10k-images-idx3-ubyte.gz)
 
-.PHONY: all deps demo test test-peers test-cluster test-sanitize fuzz lint bench clean
+.PHONY: all deps demo test test-peers test-cluster build-sanitized test-sanitize fuzz lint bench clean
 .NOTPARALLEL:
 
 all:
@@ -60,8 +60,10 @@ test-peers: deps-test-peers
 test-cluster: deps-test-cluster all
 	$(call pytest,$(BUILD),tests/cluster)
 
-test-sanitize: deps
+build-sanitized: deps
 	@$(call compile,$(BUILD)-sanitize,-DISOTRAIN_SANITIZE=ON,all unit-tests)
+
+test-sanitize: build-sanitized
 	$(call ctest,$(BUILD)-sanitize)
 	$(call pytest,$(BUILD)-sanitize,tests/cli -n $(TEST_JOBS) --dist loadfile)
 
