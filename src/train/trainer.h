@@ -66,9 +66,9 @@ typedef struct {
     double saved_at, checked_at; /* the clock at the last checkpoint, and at the last look at the claim */
 
     /* With the strategy `average`. */
-    bool holds_mean;        /* `weights` are the mean of all replicas, and not this one's */
     int64_t unlogged_steps; /* taken by rank 0, but not yet by all */
     double own_seconds;     /* in steps, without the waits at planned meetings */
+    bool holds_mean;        /* `weights` are the mean of all replicas, and not this one's */
 
     uint32_t votes; /* of the last step */
     int64_t saves;
