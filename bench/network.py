@@ -69,7 +69,7 @@ def time_gloo(hosts: Any, counts: list[int], repeats: int) -> Timings:
 
 
 def print_row(workers: int, servers: int, method: str, seconds: list[float]) -> None:
-    """A link carries 2 (N - 1) / N vectors each way in the best all-reduce, and max(1, N / S) with servers."""
+    """The fullest link carries 2 (N - 1) / N vectors each way in a ring, and max(1, N / S) with servers."""
     vectors = max(1, workers / servers) if servers else 2 * (workers - 1) / workers
     limit = vectors * FLOATS * 32 / (MEGABITS * 1e6)
     median = statistics.median(seconds)
@@ -98,30 +98,37 @@ def compare_sums(hosts: Any, counts: list[int], parts: list[str], repeats: int) 
 def write_recipe(folder: Path) -> Path:
     """Shaped like VGG: most of the work is in the first layers, and most of the weights are in the last."""
     random = np.random.default_rng(1)
-    np.save(folder / "images.npy", random.integers(0, 256, (256, 32, 32, 3), dtype=np.uint8))
-    np.save(folder / "labels.npy", np.arange(256) % 10)
+    np.save(folder / "images.npy", random.integers(0, 256, (128, 32, 32, 3), dtype=np.uint8))
+    np.save(folder / "labels.npy", np.arange(128) % 10)
     convolutions = {
         "repeat": {"times": 4, "layers": [{"conv": {"filters": 64, "size": 3}}, "batch_norm", "relu"]}
     }
     recipe = {
         "data": {"train": {"path": "images.npy", "labels": "labels.npy"}},
         "model": [convolutions, {"max_pool": 4}, "flatten", {"dense": 256}, "relu", {"dense": "classes"}],
-        "train": {"batch": 128, "micro_batch": 64, "epochs": 10},
+        "train": {"batch": 64, "micro_batch": 32, "epochs": 4},
     }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     return folder / "recipe.yaml"
 
 
 def compare_overlap(hosts: Any) -> None:
+    """Short runs take turns, so that other work on the machine slows both alike."""
     recipe = write_recipe(hosts.folder)
-    print("\n| overlap | median step, s | share of communication | fingerprint |\n" + "|---" * 4 + "|")
-    for overlap in ("0", "1"):
-        out = hosts.folder / f"overlap-{overlap}"
+    steps: Timings = defaultdict(list)
+    fingerprints = set()
+    for run, overlap in enumerate(["off", "on"] * 3):
+        out = hosts.folder / f"run-{run}"
         flags = [recipe, "--out", out, "--threads", 1, "--json"]
-        summary = json.loads(launch(hosts, 2, "train", *flags, ISOTRAIN_OVERLAP=overlap))
+        summary = launch(hosts, 2, "train", *flags, ISOTRAIN_OVERLAP=str(int(overlap == "on")))
+        fingerprints.add(json.loads(summary)["fingerprint"])
         clock = [json.loads(line)["seconds"] for line in (out / "metrics.jsonl").read_text().splitlines()]
-        figures = f"{np.median(np.diff(clock)):.3f} | {summary['time']['communication']:.0%}"
-        print(f"| {'on' if overlap == '1' else 'off'} | {figures} | {summary['fingerprint']} |", flush=True)
+        steps[overlap].extend(np.diff(clock))
+    if len(fingerprints) > 1:
+        sys.exit("the trainings ended with different weights")
+    print("\n| overlap | median step, s | fastest step, s |\n" + "|---" * 3 + "|")
+    for overlap, seconds in steps.items():
+        print(f"| {overlap} | {statistics.median(seconds):.3f} | {min(seconds):.3f} |")
 
 
 def main() -> None:

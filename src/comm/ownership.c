@@ -2,16 +2,16 @@
 
 #include "core/memory.h"
 
+/* 48 KiB. Over TCP, Open MPI sends up to 64 KiB at once. A longer message needs a handshake, which waits
+ * behind the data on a full link. */
 enum {
-    LEAST_PIECE_CHUNKS = 3, /* 48 KiB: Open MPI sends up to 64 KiB over TCP without a handshake */
-    MOST_STRIPES = 128
+    STRIPED_PIECE_CHUNKS = 3
 };
 
 iso_ownership iso_ownership_of(int64_t count, int first_owner, int owners, bool striped) {
     int64_t chunks = iso_divide_up(count, ISO_CHUNK_FLOATS);
-    int64_t each = ISO_MAX(iso_divide_up(chunks, owners), 1), piece = each;
-    if (striped)
-        piece = ISO_MIN(each, ISO_MAX(iso_divide_up(each, MOST_STRIPES), LEAST_PIECE_CHUNKS));
+    int64_t each = ISO_MAX(iso_divide_up(chunks, owners), 1);
+    int64_t piece = striped ? ISO_MIN(each, STRIPED_PIECE_CHUNKS) : each;
     return (iso_ownership){count, chunks, piece, iso_divide_up(each, piece), first_owner, owners};
 }
 

@@ -9,7 +9,7 @@
 #include "comm/tally.h"
 
 enum {
-    ISO_SUM_WINDOW = 8 /* rounds that a flow may have under way */
+    ISO_SUM_WINDOW = 6 /* rounds that a flow may have under way */
 };
 
 /* left += right */
