@@ -21,10 +21,9 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("ISOTRAIN_BUILD", ROOT / "build")).resolve()
 FLOATS = 4_000_000
-LEAVES = 64
 SERVERS = 4
 MEGABITS = 200
-PARTS = ["sums", "servers", "gloo", "training"]
+PARTS = ["sums", "servers", "mpi", "gloo", "training"]
 NAMES = {"mpi": "MPI_Allreduce", "sum": "isotrain, the total"}
 
 Timings = dict[str, list[float]]
@@ -50,8 +49,10 @@ def read_timings(text: str) -> Timings:
     return timings
 
 
-def time_sums(hosts: Any, workers: int, servers: int, repeats: int, methods: list[str]) -> Timings:
-    program = [BUILD / "network-bench", FLOATS, LEAVES, servers, repeats, *methods]
+def time_sums(
+    hosts: Any, workers: int, servers: int, settings: argparse.Namespace, methods: list[str]
+) -> Timings:
+    program = [BUILD / "network-bench", FLOATS, settings.leaves, servers, settings.repeats, *methods]
     return read_timings(launch(hosts, workers + servers, "run", "--", *program))
 
 
@@ -71,6 +72,7 @@ def time_gloo(hosts: Any, counts: list[int], repeats: int) -> Timings:
 def print_row(workers: int, servers: int, method: str, seconds: list[float]) -> None:
     """The fullest link carries 2 (N - 1) / N vectors each way in a ring, and max(1, N / S) with servers."""
     vectors = max(1, workers / servers) if servers else 2 * (workers - 1) / workers
+    vectors *= 2 if method == "parameter_server" else 1  # the weights wait for the whole gradient
     limit = vectors * FLOATS * 32 / (MEGABITS * 1e6)
     median = statistics.median(seconds)
     name = NAMES.get(method, method if method == "gloo" else f"isotrain, a step of `{method}`")
@@ -78,20 +80,21 @@ def print_row(workers: int, servers: int, method: str, seconds: list[float]) -> 
     print(f"| {workers} | {servers} | {name} | {figures} |", flush=True)
 
 
-def compare_sums(hosts: Any, counts: list[int], parts: list[str], repeats: int) -> None:
+def compare_sums(hosts: Any, settings: argparse.Namespace) -> None:
+    counts, parts = settings.workers, settings.parts
     print(
         "| workers | servers | method | median, s | range, s | wire limit, s | ratio |\n" + "|---" * 7 + "|"
     )
-    gloo = time_gloo(hosts, counts, repeats) if "gloo" in parts else {}
+    gloo = time_gloo(hosts, counts, settings.repeats) if "gloo" in parts else {}
     for workers in counts:
         if gloo:
             print_row(workers, 0, "gloo", gloo[str(workers)])
-        plans = {"sums": (0, ["mpi", "sum"]), "servers": (SERVERS, ["sum"])}
+        plans = {"mpi": (0, ["mpi"]), "sums": (0, ["sum"]), "servers": (SERVERS, ["sum"])}
         if workers == counts[0]:
             plans["sums"][1].append("allreduce")
             plans["servers"][1].extend(["reduction_server", "parameter_server"])
         for servers, methods in (plan for part, plan in plans.items() if part in parts):
-            for method, seconds in time_sums(hosts, workers, servers, repeats, methods).items():
+            for method, seconds in time_sums(hosts, workers, servers, settings, methods).items():
                 print_row(workers, servers, method, seconds)
 
 
@@ -139,6 +142,7 @@ def main() -> None:
         "--workers", type=int, nargs="+", default=[4, 3, 6], help="the first gets all methods"
     )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--leaves", type=int, default=64, help="micro-batches in a step")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     sys.path.append(str(ROOT / "tests/cluster"))
@@ -148,7 +152,7 @@ def main() -> None:
     zones = (max(arguments.workers) + SERVERS,)
     with tempfile.TemporaryDirectory() as folder, pretend.Hosts(folder, zones, f"{MEGABITS}mbit") as hosts:
         if arguments.parts != ["training"]:
-            compare_sums(hosts, arguments.workers, arguments.parts, arguments.repeats)
+            compare_sums(hosts, arguments)
         if "training" in arguments.parts:
             compare_overlap(hosts)
 
