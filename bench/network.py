@@ -1,7 +1,7 @@
 """Times a sum of 16 MB between pretend hosts on a slow network, beside MPI_Allreduce and PyTorch's gloo,
 and a training with and without overlap. Needs root. docs/network.md explains the figures.
 
-    ninja -C build isotrain network-bench && python bench/network.py
+    ninja -C build isotrain-command network-bench && python bench/network.py
 """
 
 import argparse
