@@ -22,12 +22,21 @@ static iso_status drop_paths(iso_node *source) {
     return status;
 }
 
+/* The exact strategies give one model, whatever their settings. Those of `average` shape its model. */
+static void drop_harmless_distribution(iso_node *root, iso_distribute_strategy strategy) {
+    static const char *const keys[] = {"servers", "sync", "timeout", "restarts"};
+    if (strategy != ISO_DISTRIBUTE_AVERAGE)
+        iso_node_remove(root, "distribute");
+    for (size_t i = 0; i < ISO_COUNT(keys); i++)
+        iso_node_remove(iso_node_get(root, "distribute"), keys[i]);
+}
+
 char *iso_changes_essence(const iso_recipe *recipe) {
     iso_node *copy = iso_node_copy(recipe->root), *data = iso_node_get(copy, "data");
     if (!copy)
         return NULL;
     iso_node_remove(copy, "checkpoint");
-    iso_node_remove(copy, "distribute");
+    drop_harmless_distribution(copy, recipe->distribute.strategy);
     iso_node_remove(iso_node_get(copy, "train"), "max_steps");
     iso_node_remove(data, "cache");
     iso_node_remove(iso_node_get(data, "target"), "folder");

@@ -119,7 +119,10 @@ def test_another_job_goes_on_from_the_mean(full, tmp_path, processes, strategy):
         each = np.array([saved[f"replica{r}.{name}"] for r in range(3)], np.float64)
         assert not np.array_equal(each[0], each[1])
         np.testing.assert_array_equal(saved[name], each.mean(axis=0).astype(np.float32))
-    run = train(full, out, "-n", processes, settings=[*RING, f"distribute.strategy={strategy}"])
+    refusal = failure("train", full, "--out", out, *set_flags([*RING, "distribute.graph=all"]), status=2)
+    assert "distribute.graph" in refusal
+    accept = ["--accept-changes"] if strategy != "average" else []
+    run = train(full, out, "-n", processes, *accept, settings=[*RING, f"distribute.strategy={strategy}"])
     assert "holds 3 replicas" in run.stderr
     assert [line["step"] for line in run.steps] == list(range(1, 17))
 
