@@ -31,7 +31,7 @@ static int write_sample(void **state) {
                                        .chosen = ""},
                              .graph = &graph,
                              .vector_count = 1,
-                             .vectors = {{"model", 3, values}}};
+                             .vectors = &(iso_checkpoint_vector){"model", 3, values}};
     char path[] = "/tmp/isotrain-checkpoint-XXXXXX";
     int file = mkstemp(path);
     if (file < 0)
