@@ -52,7 +52,7 @@ def passes(leaves: int, workers: int) -> list[int]:
 def exact(strategy: str, network: Network, size: int, leaves: int, workers: int, servers: int = 0) -> float:
     """The seconds that a step's communication takes."""
     owners = servers or workers
-    stripes = min(128, math.ceil(size / CHUNK_BYTES / owners / 3))
+    stripes = math.ceil(size / CHUNK_BYTES / owners / 3)
 
     def move(senders: int) -> float:
         vectors = max(1, senders / servers) if servers else (workers - 1) / workers
@@ -94,11 +94,13 @@ def print_row(*cells: object) -> None:
 
 def main() -> None:
     slow = Network(200e6 / 8 * 1448 / 1514)  # TCP's payload in an Ethernet frame
-    print("16 MB and 64 leaves at 200 Mbit/s: workers, servers, strategy, senders in each pass, seconds")
-    for workers in (4, 3, 6):
-        for strategy, servers in (("allreduce", 0), ("reduction_server", 4), ("parameter_server", 4)):
-            seconds = exact(strategy, slow, 16_000_000, 64, workers, servers)
-            print_row(workers, servers, strategy, passes(64, workers), f"{seconds:.3f}")
+    print("16 MB at 200 Mbit/s: strategy, workers, servers, micro-batches, k, seconds")
+    cases = [("allreduce", 4, 0, 64), ("reduction_server", 4, 4, 64), ("parameter_server", 4, 4, 64)]
+    for n in (3, 6):
+        cases += [("allreduce", n, 0, 48), ("allreduce", n, 0, 64), ("reduction_server", n, 4, 64)]
+    for strategy, workers, servers, leaves in cases:
+        seconds = exact(strategy, slow, 16_000_000, leaves, workers, servers)
+        print_row(strategy, workers, servers, leaves, len(passes(leaves, workers)), f"{seconds:.3f}")
 
     fast, size, counts = Network(100e9 / 8, 10e-6, 2e-6), 100_000_000, (16, 128, 1024)
     print(f"\n100 MB at 100 Gbit/s: milliseconds a step for {counts} workers")
