@@ -138,7 +138,7 @@ def test_a_mistake_is_named_with_its_line(recipe, tmp_path, old, new, words):
         ("checkpoint.keep=0", ["keep"]),
         ("checkpoint.mirror=s3://bucket/run", ["must be a folder"]),
         ("model=resnet18", ["does not support model.name"]),
-        ("distribute.servers=2", ["does not support distribute.servers"]),
+        ("distribute.servers=0", ["servers", "1"]),
         ("distribute.strategy=gossip", ["allreduce"]),
         ("distribute.timeout=soon", ["90s"]),
         ("train.precision=bf16", ["fp32"]),
