@@ -107,6 +107,18 @@ static void play(iso_accumulator *accumulator, int workers, uint64_t game) {
     }
 }
 
+static void check_partials(iso_accumulator *accumulator, iso_range subtree) {
+    iso_partial partials[128] = {0};
+    int64_t final_from = -1, next = subtree.first;
+    assert_true(iso_accumulator_look(accumulator, subtree, true, partials, &final_from));
+    assert_int_equal(final_from, 0);
+    for (const iso_partial *it = partials; it->vector; next = it++->leaves.end) {
+        assert_int_equal(it->leaves.first, next);
+        assert_true(*it->vector == serial_combine(it->leaves));
+    }
+    assert_int_equal(next, subtree.end);
+}
+
 static void any_order_gives_the_tree_within_the_bound(void **state) {
     (void)state;
     iso_device device = *iso_device_host();
@@ -119,17 +131,15 @@ static void any_order_gives_the_tree_within_the_bound(void **state) {
         int ranks = 1 + (int)iso_random_below(words[1], 7), workers = 1 + (int)iso_random_below(words[2], 6);
         iso_range share = iso_share(leaves, ranks, (int)iso_random_below(words[3], (uint32_t)ranks));
         iso_accumulator *accumulator =
-            iso_accumulator_create(&device, 1, iso_accumulator_need(share, leaves, workers));
+            iso_accumulator_create(&device, 1, iso_accumulator_need(share, leaves, workers), game % 2);
         assert_non_null(accumulator);
         iso_accumulator_begin(accumulator, share, leaves);
         play(accumulator, workers, game);
-        const iso_partial *partials = NULL;
-        int64_t count = iso_accumulator_finish(accumulator, &partials), next = share.first;
-        for (int64_t i = 0; i < count; next = partials[i++].leaves.end) {
-            assert_int_equal(partials[i].leaves.first, next);
-            assert_true(*partials[i].vector == serial_combine(partials[i].leaves));
+        for (int64_t first = share.first; first < share.end;) {
+            iso_range subtree = iso_tree_largest(first, share.end, leaves);
+            check_partials(accumulator, subtree);
+            first = subtree.end;
         }
-        assert_int_equal(next, share.end);
         iso_accumulator_destroy(accumulator);
     }
 }
