@@ -142,6 +142,9 @@ iso_status iso_replica_restore(iso_strategy *strategy, int index, const float *v
     if (!found.values)
         return self->local->type->restore(self->local, found.slot, values, error);
     memcpy(found.values, values, (size_t)found.vector.count * sizeof(float));
-    self->anchored |= found.values == self->anchor;
+    /* A checkpoint without an outer step has no anchor, which then starts at the replica's weights. */
+    if (found.values == self->own && self->anchor && !self->anchored)
+        memcpy(self->anchor, values, (size_t)found.vector.count * sizeof(float));
+    self->anchored |= found.values == self->anchor || found.values == self->own;
     return ISO_OK;
 }

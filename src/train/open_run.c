@@ -51,8 +51,8 @@ static iso_status restore_metrics(iso_trainer *trainer, iso_error *error) {
 /* The log is a new file at each start, since an earlier owner may still have the old one open. */
 static iso_status open_folder(iso_trainer *trainer, bool resumes, iso_error *error) {
     iso_run_folder *folder = trainer->folder;
-    iso_status status = resumes ? iso_run_folder_remove(folder, ISO_RUN_SUMMARY, error)
-                                : iso_run_folder_clear(folder, trainer->fresh, error);
+    iso_status status = resumes && !trainer->fresh ? iso_run_folder_remove(folder, ISO_RUN_SUMMARY, error)
+                                                   : iso_run_folder_clear(folder, trainer->fresh, error);
     if (!status && resumes)
         status = iso_run_folder_reject_checkpoints(folder, trainer->state.step, error);
     if (!status)
@@ -112,11 +112,23 @@ static iso_status claim_late(iso_trainer *trainer, iso_error *error) {
     return status;
 }
 
+/* A resume leaves alone checkpoints that iso_trainer_recover could not read: they may be newer, or another
+ * run's. */
+static iso_status claim_mirror_late(iso_trainer *trainer, bool resumes, iso_error *error) {
+    iso_status status = iso_trainer_claim_mirror(trainer, error);
+    int64_t step = -1;
+    if (!status && resumes)
+        status = iso_run_find_checkpoint(trainer->mirror->path, INT64_MAX, &step, error);
+    if (!status && step >= 0)
+        return iso_fail(error, ISO_ERROR_IO, "%s could not be read at the start", trainer->mirror->path);
+    return status;
+}
+
 iso_status iso_trainer_open_run(iso_trainer *trainer, iso_error *error) {
     bool resumes = trainer->origin && !trainer->branching;
     iso_status status = trainer->folder ? ISO_OK : claim_late(trainer, error);
     if (!status && trainer->recipe->checkpoint.mirror && !trainer->mirror)
-        status = do_without_mirror(trainer, resumes, iso_trainer_claim_mirror(trainer, error), error);
+        status = do_without_mirror(trainer, resumes, claim_mirror_late(trainer, resumes, error), error);
     /* The mirror is cleared first, or a kill in between would bring the old run back from it. */
     if (!status && trainer->mirror && !resumes)
         status = iso_run_folder_clear(trainer->mirror, trainer->fresh, error);

@@ -47,7 +47,8 @@ static iso_status read_newest(const iso_trainer *trainer, const char *folder, is
             *checkpoint = NULL;
             status = iso_fail(error, ISO_ERROR_DATA, "it holds another step than its name says");
         }
-        if (status != ISO_ERROR_DATA && status != ISO_ERROR_IO) {
+        /* A file that cannot be read just now may be sound, and must not be set aside. */
+        if (status != ISO_ERROR_DATA) {
             iso_error_prefix(error, "%s", path);
             return status;
         }
@@ -61,13 +62,18 @@ static iso_status consult_mirror(iso_trainer *trainer, int *damaged, iso_error *
     iso_checkpoint *own = trainer->origin, *copy = NULL;
     const char *path = trainer->recipe->checkpoint.mirror;
     iso_status status = read_newest(trainer, path, &copy, damaged, error);
-    if (status == ISO_ERROR_IO && own)
+    if (status == ISO_ERROR_IO && own) {
+        iso_run_folder_close(trainer->mirror);
+        trainer->mirror = NULL;
         return ISO_OK;
+    }
     if (copy && own && copy->facts.run != own->facts.run) {
         status =
             iso_fail(error, ISO_ERROR_USAGE,
                      "checkpoint.mirror %s holds the checkpoints of another run; name another folder", path);
     } else if (copy && (!own || copy->facts.progress.step > own->facts.progress.step)) {
+        /* Without a checkpoint beside it, a model may be any run's. */
+        trainer->fresh = !own && trainer->folder && access(trainer->folder->paths[ISO_RUN_MODEL], F_OK) == 0;
         trainer->origin = copy;
         trainer->origin_folder = trainer->mirror->path;
         copy = own;
@@ -99,6 +105,10 @@ static iso_status read_parent(iso_trainer *trainer, iso_error *error) {
         uint64_t known = trainer->origin->facts.parent;
         if (known && (!parent || known == parent))
             return ISO_OK;
+        if (trainer->origin_folder != out)
+            return iso_fail(error, ISO_ERROR_USAGE,
+                            "checkpoint.mirror %s holds another run; give the branch its own",
+                            trainer->origin_folder);
         return iso_fail(error, ISO_ERROR_USAGE,
                         "%s holds a run that is no branch of %s; choose another folder, or add --fresh",
                         trainer->origin_folder, from);

@@ -128,6 +128,8 @@ static iso_status create_strategy(iso_trainer *trainer, iso_error *error) {
                                     .max_leaves = iso_plan_max_micro_batches(&trainer->plan),
                                     .teams = trainer->teams,
                                     .overlap = true};
+    /* A restart on fewer hosts may have fewer servers than the recipe asks for. */
+    options.distribute.servers = workers->ranks - workers->computing;
     for (const iso_tensor *tensor = graph->tensors; tensor < graph->tensors + graph->tensor_count; tensor++)
         if (tensor->role == ISO_TENSOR_RUNNING_MEAN || tensor->role == ISO_TENSOR_RUNNING_VARIANCE)
             statistics[options.statistics_count++] = (iso_stretch){

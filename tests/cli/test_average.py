@@ -127,6 +127,15 @@ def test_another_job_goes_on_from_the_mean(full, tmp_path, processes, strategy):
     assert [line["step"] for line in run.steps] == list(range(1, 17))
 
 
+def test_an_outer_step_that_is_turned_on_starts_from_each_replicas_weights(full, tmp_path):
+    out = train(full, tmp_path / "run", "-n", 2, settings=[*AVERAGE, "train.max_steps=4"]).folder
+    train(full, out, "-n", 2, "--accept-changes", settings=[*AVERAGE, *OUTER, "train.max_steps=4"])
+    saved, _ = read_safetensors(checkpoints(out)[-1])
+    for replica in range(2):
+        anchor, own = (saved[f"replica{replica}.{name}.0.weight"] for name in ("outer.anchor", "model"))
+        np.testing.assert_array_equal(anchor, own)
+
+
 @pytest.mark.parametrize("sync", ["notify_ack", "async"])
 def test_a_signal_stops_all_at_one_step(full, tmp_path, sync):
     out, log = tmp_path / "run", tmp_path / "run" / "metrics.jsonl"

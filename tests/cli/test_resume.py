@@ -249,6 +249,38 @@ def test_a_mirror_belongs_to_one_run(recipe, stopped, tmp_path):
     assert saved_steps(tmp_path / "mirror.old-1") == [0, 9]
 
 
+def test_a_mirror_does_not_overwrite_a_model_that_lost_its_checkpoints(recipe, unbroken, stopped, tmp_path):
+    settings = [f"checkpoint.mirror={tmp_path / 'mirror'}"]
+    train(recipe, tmp_path / "other", settings=[*settings, "train.max_steps=9"])
+    model = (stopped / "model.safetensors").read_bytes()
+    shutil.rmtree(stopped / "checkpoints")
+    assert_same_run(train(recipe, stopped, settings=settings), unbroken)
+    assert (stopped.with_name(f"{stopped.name}.old-1") / "model.safetensors").read_bytes() == model
+
+
+def test_a_branch_needs_its_own_mirror(recipe, tmp_path):
+    settings = [f"checkpoint.mirror={tmp_path / 'mirror'}", "train.max_steps=2"]
+    parent = train(recipe, tmp_path / "parent", settings=settings).folder
+    assert "give the branch its own" in refusal(
+        recipe, tmp_path / "branch", "--from", parent, settings=settings
+    )
+
+
+def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_damaged(recipe, unbroken, stopped, tmp_path):
+    mirror = tmp_path / "mirror"
+    newest, away = checkpoints(stopped)[-1], tmp_path / "away"
+    (mirror / "checkpoints").mkdir(parents=True)
+    (mirror / "checkpoints" / "step-000000009.safetensors").symlink_to(tmp_path / "unmounted")
+    newest.rename(tmp_path / "aside")
+    newest.symlink_to(away)
+    assert newest.name in failure("train", recipe, "--out", stopped, status=1)
+    (tmp_path / "aside").rename(away)
+    run = train(recipe, stopped, settings=[f"checkpoint.mirror={mirror}"])
+    assert "Resuming at step 7" in run.stderr and "without the mirror" in run.stderr
+    assert saved_steps(mirror) == [9]
+    assert_same_run(run, unbroken)
+
+
 def test_a_checkpoint_has_named_tensors_whatever_the_workers(recipe, stopped, tmp_path):
     tensors, metadata = read_safetensors(checkpoints(stopped)[-1])
     assert json.loads(metadata["state"])["step"] == 7
