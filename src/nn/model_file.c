@@ -39,7 +39,7 @@ iso_fingerprint iso_weights_fingerprint(const float *weights, int64_t count) {
     return fingerprint;
 }
 
-static json_t *shape_json(const iso_tensor *tensor) {
+json_t *iso_tensor_shape_json(const iso_tensor *tensor) {
     json_t *shape = json_array();
     for (int i = 0; i < tensor->rank; i++)
         if (json_array_append_new(shape, json_integer(tensor->dimensions[i])) != 0) {
@@ -52,8 +52,8 @@ static json_t *shape_json(const iso_tensor *tensor) {
 static json_t *tensor_json(const iso_tensor *tensor) {
     json_int_t first = tensor->offset * (json_int_t)sizeof(float);
     json_int_t end = first + tensor->count * (json_int_t)sizeof(float);
-    return json_pack("{s:s,s:o,s:[II]}", "dtype", "F32", "shape", shape_json(tensor), "data_offsets", first,
-                     end);
+    return json_pack("{s:s,s:o,s:[II]}", "dtype", "F32", "shape", iso_tensor_shape_json(tensor),
+                     "data_offsets", first, end);
 }
 
 static iso_status fill_header(json_t *header, const iso_graph *graph, const float *weights,
@@ -223,7 +223,7 @@ static iso_status load_tensor(const iso_model_file *file, const iso_tensor *tens
     if (!type || strcmp(type, "F32") != 0)
         return iso_fail(error, ISO_ERROR_DATA, "tensor '%s' is %.20s, not F32", tensor->name,
                         type ? type : "untyped");
-    json_t *needed = shape_json(tensor), *found = json_object_get(entry, "shape");
+    json_t *needed = iso_tensor_shape_json(tensor), *found = json_object_get(entry, "shape");
     if (!needed)
         return iso_fail_memory(error);
     iso_status status = json_equal(found, needed) ? ISO_OK : refuse_shape(tensor, found, needed, error);

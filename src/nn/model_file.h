@@ -14,6 +14,9 @@ typedef struct {
 iso_status iso_model_file_write(const char *path, const iso_graph *graph, const float *weights,
                                 const iso_metadata *metadata, size_t metadata_count, iso_error *error);
 
+/* A new list, as a safetensors header has it; NULL when memory runs out. */
+struct json_t *iso_tensor_shape_json(const iso_tensor *tensor);
+
 typedef struct iso_model_file iso_model_file;
 
 /* Reads and checks the file. One that is damaged, newer or not isotrain's is ISO_ERROR_DATA. */

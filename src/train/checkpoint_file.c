@@ -2,6 +2,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
+#include "nn/model_file.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -120,16 +121,6 @@ static char *state_text(const iso_checkpoint_facts *facts) {
     return text;
 }
 
-static json_t *shape_of(const iso_tensor *tensor) {
-    json_t *shape = json_array();
-    for (int i = 0; i < tensor->rank; i++)
-        if (json_array_append_new(shape, json_integer(tensor->dimensions[i])) != 0) {
-            json_decref(shape);
-            return NULL;
-        }
-    return shape;
-}
-
 static int tensors_in(const iso_graph *graph, const iso_checkpoint_vector *vector) {
     int count = 0;
     while (count < graph->tensor_count && graph->tensors[count].offset < vector->count)
@@ -147,8 +138,9 @@ static bool add_tensors(json_t *header, const iso_snapshot *snapshot) {
             char name[NAME_BYTES];
             snprintf(name, sizeof name, "%s.%s", vector->prefix, tensor->name);
             if (json_object_set_new(header, name,
-                                    json_pack("{ss so s[II]}", "dtype", "F32", "shape", shape_of(tensor),
-                                              "data_offsets", first, end)) != 0)
+                                    json_pack("{ss so s[II]}", "dtype", "F32", "shape",
+                                              iso_tensor_shape_json(tensor), "data_offsets", first, end)) !=
+                0)
                 return false;
             first = end;
         }
@@ -275,7 +267,7 @@ static iso_status load_tensor(const iso_checkpoint *checkpoint, const iso_checkp
                               const iso_tensor *tensor, iso_error *error) {
     char name[NAME_BYTES];
     snprintf(name, sizeof name, "%s.%s", vector->prefix, tensor->name);
-    json_t *needed = shape_of(tensor), *shape = NULL;
+    json_t *needed = iso_tensor_shape_json(tensor), *shape = NULL;
     if (!needed)
         return iso_fail_memory(error);
     json_int_t first = 0, end = 0;
