@@ -127,7 +127,8 @@ def test_the_signal_before_the_limit_requeues_the_job(cluster, recipe, tmp_path)
     # The limit is now within the script's two minutes of warning. SLURM looks every 30 seconds.
     cluster.run("scontrol", "update", f"JobId={job}", "TimeLimit=2")
     unbroken = train(recipe, tmp_path / "unbroken", settings=LONG)
-    cluster.wait(lambda: "DUE TO JOB REQUEUE" in log.read_text())
+    # Ask the controller: SLURM notes a requeue in the log only if the script has not yet exited.
+    cluster.wait(lambda: cluster.field(job, "Restarts") != "0")
     cluster.run("scontrol", "update", f"JobId={job}", "TimeLimit=10")
     cluster.drain()
     assert "asking SLURM to requeue" in log.read_text() and "warning" not in log.read_text()
