@@ -78,6 +78,8 @@ static const flag flags[] = {
     {"--count", "N", ISO_FLAGS_PREVIEW, FLAG_COUNT, AT(count), 1, 1 << 30, "how many samples (default: 16)"},
     {"--set", "KEY=VALUE", ISO_FLAGS_EVAL, FLAG_LIST, AT(settings), 0, 0,
      "data.on_error=skip leaves broken files out"},
+    {"--confusion", "", ISO_FLAGS_EVAL, FLAG_SWITCH, AT(confusion), 0, 0,
+     "also count how often each class was taken for each"},
     {"--top", "K", ISO_FLAGS_PREDICT, FLAG_COUNT, AT(top), 1, 1 << 30, "list the K most probable classes"},
     {"--out", "PATH", ISO_FLAGS_PREDICT, FLAG_TEXT, AT(out), 0, 0,
      "a file for the table, or a folder for images (default: predictions)"},

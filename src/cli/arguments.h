@@ -50,7 +50,7 @@ typedef struct {
     int loader_threads; /* -1 when not given */
     const char *hosts, *device, *out;
     const char *from;
-    bool accept_changes;
+    bool accept_changes, confusion;
     bool json, fresh, help;
     char **mounted; /* owns those replacements, and ends in NULL */
 } iso_arguments;

@@ -1,5 +1,6 @@
 /* isotrain eval */
 #include "cli/job.h"
+#include "report/json.h"
 #include "train/train.h"
 
 #include <inttypes.h>
@@ -7,18 +8,42 @@
 #include <stdlib.h>
 #include <string.h>
 
-static iso_status print_result(const iso_result *result, const char *split, bool json, iso_error *error) {
-    if (json) {
-        char *text = iso_result_to_json(result, split);
-        if (!text)
-            return iso_fail_memory(error);
-        puts(text);
-        free(text);
-    } else {
-        char text[192];
-        iso_result_describe(result, text, sizeof text);
-        printf("%s%s%s\n", split ? split : "", split ? " " : "", text);
+static iso_status print_json(const iso_evaluation *found, bool confusion, iso_error *error) {
+    json_t *object = iso_json_result(&found->result);
+    if (found->split)
+        iso_json_set(&object, "split", json_string(found->split));
+    if (confusion)
+        iso_json_set(&object, "confusion", found->confusion ? json_incref(found->confusion) : json_null());
+    char *text = iso_json_finish(object, 0);
+    if (!text)
+        return iso_fail_memory(error);
+    puts(text);
+    free(text);
+    return iso_flush_output(error);
+}
+
+static void print_confusion(const json_t *confusion) {
+    const json_t *classes = json_object_get(confusion, "classes"),
+                 *counts = json_object_get(confusion, "counts");
+    printf("%-24s %-24s %10s\n", "class", "taken for", "samples");
+    for (size_t i = 0; i < json_array_size(counts); i++) {
+        json_int_t label = 0, guess = 0, count = 0;
+        json_unpack(json_array_get(counts, i), "[III]", &label, &guess, &count);
+        printf("%-24s %-24s %10" JSON_INTEGER_FORMAT "\n",
+               json_string_value(json_array_get(classes, (size_t)label)),
+               json_string_value(json_array_get(classes, (size_t)guess)), count);
     }
+}
+
+static iso_status print_result(const iso_evaluation *found, const iso_arguments *arguments,
+                               iso_error *error) {
+    if (arguments->json)
+        return print_json(found, arguments->confusion, error);
+    char text[192];
+    iso_result_describe(&found->result, text, sizeof text);
+    printf("%s%s%s\n", found->split ? found->split : "", found->split ? " " : "", text);
+    if (found->confusion)
+        print_confusion(found->confusion);
     return iso_flush_output(error);
 }
 
@@ -37,23 +62,26 @@ static iso_status read_settings(const iso_word_list *settings, const char **on_e
 static iso_status evaluate(void *context, const iso_workers *workers, iso_error *error) {
     const iso_arguments *arguments = context;
     const iso_word_list *operands = &arguments->operands;
-    iso_evaluate_options options = {operands->items[0], operands->count > 1 ? operands->items[1] : NULL,
-                                    NULL};
+    iso_evaluate_options options = {operands->items[0], operands->count > 1 ? operands->items[1] : NULL, NULL,
+                                    arguments->confusion};
     iso_evaluation found = {0};
     if (workers->rank == 0)
         iso_print_launch_warning(workers);
     iso_status status = read_settings(&arguments->settings, &options.on_error, error);
     if (!status)
         status = iso_evaluate(workers, &options, &found, error);
-    if (status)
+    if (status) {
+        json_decref(found.confusion);
         return status;
+    }
     if (workers->rank == 0 && found.skipped > 0) {
         char message[96];
         snprintf(message, sizeof message, "the score leaves out %" PRId64 " broken sample%s", found.skipped,
                  found.skipped == 1 ? "" : "s");
         iso_print_warning(message);
     }
-    status = workers->rank == 0 ? print_result(&found.result, found.split, arguments->json, error) : ISO_OK;
+    status = workers->rank == 0 ? print_result(&found, arguments, error) : ISO_OK;
+    json_decref(found.confusion);
     return iso_group_agree(workers->group, status, error);
 }
 

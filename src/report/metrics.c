@@ -161,7 +161,7 @@ iso_status iso_metrics_add_step(iso_metrics *metrics, const iso_step_record *rec
 
 iso_status iso_metrics_add_validation(iso_metrics *metrics, int64_t step, int64_t epoch,
                                       const iso_result *result, iso_error *error) {
-    char *json = iso_result_to_json(result, NULL);
+    char *json = iso_result_to_json(result);
     char *line = json ? iso_format("{\"step\": %" PRId64 ", \"epoch\": %" PRId64 ", \"validation\": %s}\n",
                                    step, epoch, json)
                       : NULL;

@@ -28,11 +28,6 @@ json_t *iso_json_result(const iso_result *result) {
                      iso_json_number(labels ? result->balanced_accuracy : result->input_psnr));
 }
 
-char *iso_result_to_json(const iso_result *result, const char *split) {
-    json_t *object = iso_json_result(result);
-    if (split && json_object_set_new(object, "split", json_string(split)) != 0) {
-        json_decref(object);
-        return NULL;
-    }
-    return iso_json_finish(object, 0);
+char *iso_result_to_json(const iso_result *result) {
+    return iso_json_finish(iso_json_result(result), 0);
 }

@@ -17,8 +17,7 @@ typedef struct {
 /* For people: "loss 0.4123, accuracy 87.50% (10000 samples)". */
 void iso_result_describe(const iso_result *result, char *text, size_t size);
 
-/* One JSON object on one line, which names `split` unless that is NULL. The caller frees it; NULL when
- * memory runs out. */
-char *iso_result_to_json(const iso_result *result, const char *split);
+/* One JSON object on one line. The caller frees it; NULL when memory runs out. */
+char *iso_result_to_json(const iso_result *result);
 
 #endif

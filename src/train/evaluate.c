@@ -2,6 +2,8 @@
 #include "train/train.h"
 
 #include "core/memory.h"
+#include "report/json.h"
+#include "train/findings.h"
 #include "train/run_folder.h"
 #include "train/saved_model.h"
 #include "train/scorer.h"
@@ -21,6 +23,7 @@ typedef struct {
     float *weights; /* device memory */
     iso_program *program;
     iso_scorer *scorer;
+    iso_findings findings;
 } evaluation;
 
 static iso_data_options data_options(const evaluation *job, const char *folder) {
@@ -128,6 +131,40 @@ static iso_status prepare(evaluation *job, iso_error *error) {
     return status ? status : iso_scorer_create(&scoring, &job->scorer, error);
 }
 
+static void see_work(void *findings, const iso_work *work) {
+    iso_findings_see(findings, work);
+}
+
+static json_t *describe_confusion(const iso_findings *findings) {
+    json_t *classes = json_array(), *counts = json_array();
+    for (int i = 0; i < findings->info->classes; i++)
+        iso_json_append(&classes, iso_json_text(findings->info->class_names[i]));
+    const iso_confusion *cells = (const iso_confusion *)findings->cells.data;
+    for (size_t i = 0; i < findings->cells.size / sizeof *cells; i++)
+        iso_json_append(&counts,
+                        json_pack("[iiI]", cells[i].label, cells[i].guess, (json_int_t)cells[i].count));
+    return json_pack("{so so}", "classes", classes, "counts", counts);
+}
+
+static iso_status score(evaluation *job, iso_evaluation *found, iso_error *error) {
+    if (!job->options->confusion || !iso_data_get_info(job->data)->classes)
+        return iso_scorer_run(job->scorer, &found->result, error);
+    iso_group *group = job->workers->group;
+    iso_findings_init(&job->findings, job->data);
+    iso_scorer_watch(job->scorer, (iso_scorer_watcher){&job->findings, see_work, NULL});
+    iso_bytes packed = {0};
+    iso_status status = iso_scorer_run(job->scorer, &found->result, error);
+    if (!status)
+        status = iso_findings_gather(&job->findings, group, &packed, error);
+    if (!status) {
+        bool first = iso_group_rank(group) == 0;
+        found->confusion = first && packed.size > 0 ? describe_confusion(&job->findings) : NULL;
+        status = iso_group_agree(group, first && !found->confusion ? iso_fail_memory(error) : ISO_OK, error);
+    }
+    iso_bytes_clear(&packed);
+    return status;
+}
+
 iso_status iso_evaluate(const iso_workers *workers, const iso_evaluate_options *options,
                         iso_evaluation *found, iso_error *error) {
     evaluation job = {.workers = workers, .options = options};
@@ -141,13 +178,14 @@ iso_status iso_evaluate(const iso_workers *workers, const iso_evaluate_options *
         status = iso_group_check_equal(workers->group, "file list", files, error);
     }
     if (!status)
-        status = iso_scorer_run(job.scorer, &found->result, error);
+        status = score(&job, found, error);
     if (!status) {
         found->split = options->data_path ? NULL : iso_split_name(job.split);
         found->skipped = iso_data_get_info(job.data)->samples[job.split] - found->result.samples;
     }
 
     iso_scorer_destroy(job.scorer);
+    iso_findings_release(&job.findings);
     iso_program_destroy(job.program);
     if (job.weights)
         workers->device->release(workers->device, job.weights);

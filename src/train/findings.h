@@ -52,7 +52,7 @@ typedef struct {
     bool failed;                           /* memory ran out, here or on a process that was merged in */
 } iso_findings;
 
-/* For the validation split, which must exist. It allocates nothing. */
+/* For the validation split, which must exist; the cells suit any split. It allocates nothing. */
 void iso_findings_init(iso_findings *findings, iso_data *data);
 void iso_findings_release(iso_findings *findings);
 void iso_findings_reset(iso_findings *findings);

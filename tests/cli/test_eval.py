@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -35,6 +36,13 @@ def test_scores_match_numpy(recipe, pets, tmp_path):
     assert run.summary["test"] == pytest.approx(expected, rel=1e-5)
     assert evaluate(run.model_path, pets / "test") == pytest.approx(expected, rel=1e-5)
 
+    pairs = sorted(Counter(zip(labels.tolist(), logits.argmax(1).tolist(), strict=True)).items())
+    names = ["ant", "bee", "cat"]
+    confusion = {"classes": names, "counts": [[*pair, count] for pair, count in pairs]}
+    assert evaluate(run.folder, "--confusion")["confusion"] == confusion
+    rows = isotrain("eval", run.model_path, pets / "test", "--confusion").stdout.splitlines()[2:]
+    assert [row.split() for row in rows] == [[names[a], names[b], str(count)] for (a, b), count in pairs]
+
 
 def test_a_run_is_scored_on_its_own_split(recipe, tmp_path):
     run = train(recipe, tmp_path / "both")
@@ -51,9 +59,9 @@ def test_a_model_file_works_alone_and_on_any_workers(recipe, pets, tmp_path):
     model = shutil.move(run.model_path, tmp_path / "alone.safetensors")
     shutil.rmtree(run.folder)
     assert evaluate(model, pets / "validation") == pytest.approx(expected)
-    one = evaluate(model, pets / "train", "--threads", 1)
-    assert one["samples"] == 75
-    assert evaluate(model, pets / "train", "-n", 2, "--threads", 2) == one
+    one = evaluate(model, pets / "train", "--confusion", "--threads", 1)
+    assert one["samples"] == sum(count for _, _, count in one["confusion"]["counts"]) == 75
+    assert evaluate(model, pets / "train", "--confusion", "-n", 2, "--threads", 2) == one
 
 
 def test_classes_map_by_name(recipe, pets, tmp_path):
@@ -82,7 +90,8 @@ def test_psnr_is_of_pixels_before_normalize(pets, tmp_path):
     )
     noisy = train(recipe, tmp_path / "noisy")
     assert noisy.summary["test"]["input_psnr"] == pytest.approx(-20 * np.log10(0.02), abs=0.5)
-    assert evaluate(noisy.model_path, pets / "test") == pytest.approx(noisy.summary["test"])
+    found = evaluate(noisy.model_path, pets / "test", "--confusion")
+    assert found.pop("confusion") is None and found == pytest.approx(noisy.summary["test"])
 
     run = train(recipe, tmp_path / "clean", settings=["data.transforms.0=null"])
     mean, std = (np.reshape(values, (3, 1, 1)) for values in (mean, std))
