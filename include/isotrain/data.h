@@ -16,7 +16,7 @@
 extern "C" {
 #endif
 
-/* Channels last. A row of numbers is 1 x 1 x features. */
+/* Channels last. A row of numbers is 1 x 1 x features, and a clip has the channels of all its frames. */
 typedef struct {
     int height, width, channels;
 } iso_sample_shape;
@@ -149,9 +149,9 @@ ISO_API iso_status iso_dataset_partition(iso_dataset *dataset, int64_t parts, in
  * caller's to read and to change until the release, even after its loader and dataset have gone. */
 typedef struct {
     int64_t samples;
-    iso_buffer input;   /* float32 [samples, height, width, channels] */
-    iso_buffer target;  /* likewise, if the dataset has targets */
-    iso_buffer labels;  /* int32 [samples], if it has labels */
+    iso_buffer input;  /* float32 [samples, height, width, channels]; clips have `frames` before `channels` */
+    iso_buffer target; /* float32 [samples, height, width, channels], if the dataset has targets */
+    iso_buffer labels; /* int32 [samples], if it has labels */
     iso_buffer indexes; /* int64 [samples], into the dataset */
     int64_t skipped;    /* broken files that a recipe's `on_error: skip` replaced or left out */
     int64_t step;       /* from 0, through all epochs */

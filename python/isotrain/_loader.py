@@ -25,8 +25,8 @@ class Batch:
     """A piece of a step's batch. Its arrays are the caller's to keep and to change.
 
     `input` and `target` are the loader's own memory, which it reuses only when no array or tensor refers to
-    it any more. Images are [samples, channels, height, width], stored channels last, and rows of numbers are
-    [samples, features].
+    it any more. Images are [samples, channels, height, width], stored channels last, clips are
+    [samples, channels, frames, height, width], and rows of numbers are [samples, features].
     """
 
     input: Floats
@@ -92,6 +92,8 @@ def _wrap(loan: _Loan, copy: bool) -> Batch:
     def floats(buffer: Buffer) -> Floats:
         array: Floats = np.asarray(_Memory(loan, buffer, np.float32))
         array = array.copy() if copy else array
+        if array.ndim == 5:
+            return array.transpose(0, 4, 3, 1, 2)
         return array[:, 0, 0] if array.shape[1:3] == (1, 1) else array.transpose(0, 3, 1, 2)
 
     def integers(buffer: Buffer, kind: type) -> NDArray[np.int64]:

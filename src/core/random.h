@@ -12,6 +12,7 @@ typedef enum {
     ISO_RANDOM_TRANSFORM = 4,
     ISO_RANDOM_SPLIT = 5,
     ISO_RANDOM_SUBSTITUTE = 6,
+    ISO_RANDOM_FRAMES = 7,
 } iso_random_purpose;
 
 /* Names one endless sequence of 32-bit words. */

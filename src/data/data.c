@@ -1,4 +1,5 @@
 #include "core/memory.h"
+#include "data/clips.h"
 #include "data/pairs.h"
 #include "data/rows.h"
 #include "data/settings.h"
@@ -98,6 +99,8 @@ static iso_status fill_info(iso_data *data, iso_error *error) {
     iso_data_info *info = &data->info;
     if (data->target == ISO_TARGET_INPUT)
         info->target = info->input;
+    info->frames = data->schema.clips.frames;
+    info->input.channels *= ISO_MAX(info->frames, 1);
     for (int split = 0; split < ISO_SPLITS; split++) {
         const iso_dataset *dataset = data->splits[split];
         if (!dataset)
@@ -105,6 +108,8 @@ static iso_status fill_info(iso_data *data, iso_error *error) {
         info->samples[split] = dataset->count;
         info->packed[split] = dataset->census != NULL;
         info->hash = iso_dataset_hash(dataset, info->hash + (uint64_t)split);
+        if (info->frames)
+            info->hash = iso_clips_hash(dataset, info->hash);
         if (data->target == ISO_TARGET_LABEL) {
             info->classes = dataset->classes;
             info->class_names = (const char *const *)dataset->class_names;
@@ -178,6 +183,10 @@ static iso_status open_recipe(iso_data *data, iso_node *node, const iso_data_opt
     data->info.shuffle = settings.shuffle;
     iso_node *evaluation = settings.eval_transforms ? settings.eval_transforms : settings.transforms;
     status = iso_schema_read(settings.target, settings.group_by, options->folder, &data->schema, error);
+    data->schema.clips = settings.clips;
+    if (status == ISO_OK && settings.clips.frames && data->schema.target != ISO_TARGET_LABEL)
+        return iso_node_fail(settings.target, error,
+                             "the target of data.clips is a class; remove data.target");
     if (status == ISO_OK)
         status = open_splits(data, &settings, options->folder, error);
     if (status == ISO_OK && settings.shuffle_window)
@@ -189,6 +198,8 @@ static iso_status open_recipe(iso_data *data, iso_node *node, const iso_data_opt
     int64_t keys = data->info.samples[0] + data->info.samples[1] + data->info.samples[2];
     if (data->info.packed[0] || data->info.packed[1] || data->info.packed[2])
         keys = ISO_MIN(keys, MOST_CACHED_OF_PACK);
+    if (data->info.frames)
+        keys = data->schema.listed_frames;
     if (status == ISO_OK && !data->info.flat && !data->checking)
         data->cache =
             iso_cache_create(data->target == ISO_TARGET_FOLDER ? 2 * keys : keys, settings.cache_bytes);

@@ -30,6 +30,7 @@ typedef struct {
     iso_sample_shape input;
     iso_sample_shape target; /* all 0 when the target is a label */
     bool flat;               /* inputs are rows of numbers, 1 x 1 x features, and no images */
+    int frames;              /* of a clip, which share the input's channels; 0 when inputs are no clips */
     int classes;             /* 0 when the target is no label */
     const char *const *class_names;
     int64_t samples[ISO_SPLITS];             /* 0 for a split that the recipe lacks */

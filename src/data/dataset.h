@@ -6,6 +6,14 @@
 #include "core/error.h"
 #include "data/image.h"
 
+/* The frames of a video, each an image file. */
+typedef struct {
+    const iso_dataset *files; /* a folder of images */
+    int64_t *frames;          /* indexes into it, in the order of time */
+    int64_t count;
+    int64_t first_key; /* numbers the frames of all of a recipe's sources, for the cache */
+} iso_clip;
+
 /* A sample as stored. Decoding is left to the pipeline, which knows what part of it is needed. */
 typedef struct {
     const uint8_t *encoded; /* an image file's bytes, or NULL when `image` holds the sample */
@@ -16,6 +24,8 @@ typedef struct {
     float number;
     const iso_dataset *partners;
     int64_t partner;
+    const iso_clip
+        *clip; /* if the sample is one; the rest is its first frame, unless no bytes were asked for */
 } iso_record;
 
 typedef struct {

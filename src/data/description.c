@@ -1,5 +1,6 @@
 /* How a model's inputs are made, as its file records it. */
 #include "core/memory.h"
+#include "data/clips.h"
 #include "data/settings.h"
 
 #include <string.h>
@@ -28,7 +29,12 @@ static bool describe_schema(const iso_data *data, iso_node *map) {
         return iso_node_set(map, "target_height", iso_node_scalar("%d", target->height), NULL) == ISO_OK &&
                iso_node_set(map, "target_width", iso_node_scalar("%d", target->width), NULL) == ISO_OK &&
                iso_node_set(map, "target_channels", iso_node_scalar("%d", target->channels), NULL) == ISO_OK;
-    return (!schema->features || iso_node_set(map, "flat", iso_node_scalar("true"), NULL) == ISO_OK) &&
+    iso_clip_settings clips = schema->clips;
+    return (!clips.frames ||
+            iso_node_set(map, "frames", iso_node_scalar("%d", clips.frames), NULL) == ISO_OK) &&
+           (!clips.stride ||
+            iso_node_set(map, "stride", iso_node_scalar("%d", clips.stride), NULL) == ISO_OK) &&
+           (!schema->features || iso_node_set(map, "flat", iso_node_scalar("true"), NULL) == ISO_OK) &&
            (!schema->columns ||
             iso_node_set(map, "columns", iso_node_copy(schema->columns), NULL) == ISO_OK) &&
            (!schema->column || iso_node_set(map, "column", iso_node_text(schema->column), NULL) == ISO_OK);
@@ -36,12 +42,12 @@ static bool describe_schema(const iso_data *data, iso_node *map) {
 
 iso_node *iso_data_describe(const iso_data *data) {
     iso_node *map = iso_node_create(ISO_NODE_MAP);
-    const iso_sample_shape *input = &data->info.input;
+    iso_sample_shape input = iso_frame_shape(&data->info);
     if (map && iso_node_set(map, "version", iso_node_scalar("%d", VERSION), NULL) == ISO_OK &&
         iso_node_set(map, "target", iso_node_scalar("%s", target_names[data->target]), NULL) == ISO_OK &&
-        iso_node_set(map, "height", iso_node_scalar("%d", input->height), NULL) == ISO_OK &&
-        iso_node_set(map, "width", iso_node_scalar("%d", input->width), NULL) == ISO_OK &&
-        iso_node_set(map, "channels", iso_node_scalar("%d", input->channels), NULL) == ISO_OK &&
+        iso_node_set(map, "height", iso_node_scalar("%d", input.height), NULL) == ISO_OK &&
+        iso_node_set(map, "width", iso_node_scalar("%d", input.width), NULL) == ISO_OK &&
+        iso_node_set(map, "channels", iso_node_scalar("%d", input.channels), NULL) == ISO_OK &&
         iso_node_set(map, "classes", list_classes(&data->info), NULL) == ISO_OK &&
         iso_node_set(map, "transforms", iso_node_copy(data->evaluation_list), NULL) == ISO_OK &&
         describe_schema(data, map))
@@ -65,6 +71,8 @@ static const iso_option table[] = {
     {"channels", ISO_OPTION_INT, offsetof(keys, description.channels), NULL, 1, ISO_MAX_FEATURES, NULL},
     {"classes", ISO_OPTION_NODE, offsetof(keys, classes), "[]", 0, 0, NULL},
     {"transforms", ISO_OPTION_NODE, offsetof(keys, description.transforms), "[]", 0, 0, NULL},
+    {"frames", ISO_OPTION_INT, offsetof(keys, description.clips.frames), "", 1, ISO_MAX_FRAMES, NULL},
+    {"stride", ISO_OPTION_INT, offsetof(keys, description.clips.stride), "", 1, ISO_MAX_STRIDE, NULL},
     {"flat", ISO_OPTION_BOOL, offsetof(keys, flat), "", 0, 0, NULL},
     {"columns", ISO_OPTION_NODE, offsetof(keys, description.columns), "", 0, 0, NULL},
     {"column", ISO_OPTION_TEXT, offsetof(keys, description.column), "", 0, 0, NULL},
@@ -87,6 +95,7 @@ iso_status iso_description_to_schema(const iso_description *description, iso_sch
                                      iso_error *error) {
     *schema = (iso_schema){.target = description->target,
                            .target_channels = description->target_channels,
+                           .clips = description->clips,
                            .settled = true,
                            .features = description->features};
     schema->column = description->column ? strdup(description->column) : NULL;
@@ -104,6 +113,7 @@ iso_status iso_description_read(iso_node *node, iso_description *description, is
     description->features = read.flat ? description->channels : 0;
     bool sound = (read.flat || description->channels == 1 || description->channels == 3) &&
                  (description->target != ISO_TARGET_NUMBER || (read.flat && description->column)) &&
+                 (!description->clips.frames || (!read.flat && description->target == ISO_TARGET_LABEL)) &&
                  description->target_channels != 2 && description->transforms->kind == ISO_NODE_LIST &&
                  is_list_of_text(read.classes) &&
                  (!description->columns || is_list_of_text(description->columns));

@@ -1,5 +1,6 @@
 #include "data/inspect.h"
 
+#include "data/clips.h"
 #include "data/decoder.h"
 #include "data/pairs.h"
 #include "data/stopwatch.h"
@@ -17,8 +18,7 @@ iso_status iso_dataset_read_decoded(const iso_dataset *dataset, int64_t index, i
     return status;
 }
 
-static uint64_t hash_image(const iso_image *image) {
-    uint64_t hash = 0;
+static uint64_t hash_image(const iso_image *image, uint64_t hash) {
     for (int y = 0; y < image->shape.height; y++)
         hash = XXH3_64bits_withSeed(iso_image_row(image, y),
                                     image->shape.width * iso_image_pixel_bytes(image), hash);
@@ -37,7 +37,34 @@ static iso_status transform(const iso_data *data, const iso_dataset *dataset, in
                               &(iso_sample){.input = values, .target = values + inputs});
     iso_image image;
     iso_status status = iso_pipeline_begin(pass, record, true, &image);
-    return status == ISO_OK ? iso_pipeline_finish(pass, image, info->input, values, NULL) : status;
+    return status == ISO_OK ? iso_pipeline_finish(pass, image, iso_frame_shape(info), values, NULL) : status;
+}
+
+static iso_status inspect_file(const iso_data *data, const iso_dataset *dataset, int64_t index,
+                               const iso_pass *pass, uint64_t *content) {
+    iso_record record = {0};
+    int32_t label = 0;
+    iso_scratch_reset(pass->scratch);
+    iso_status status = iso_dataset_read_decoded(dataset, index, pass->scratch, &record, pass->error);
+    if (status == ISO_OK)
+        status = iso_dataset_read_label(dataset, index, &label, pass->error);
+    if (status == ISO_OK && !data->info.flat)
+        status = transform(data, dataset, index, pass, &record);
+    if (status == ISO_OK)
+        *content = hash_image(&record.image, *content);
+    return status;
+}
+
+static iso_status inspect_clip(const iso_data *data, const iso_clip *clip, const iso_pass *pass,
+                               uint64_t *content) {
+    for (int64_t frame = 0; frame < clip->count; frame++) {
+        iso_status status = inspect_file(data, clip->files, clip->frames[frame], pass, content);
+        if (status != ISO_OK) {
+            iso_error_name_frame(pass->error, clip, frame);
+            return status;
+        }
+    }
+    return ISO_OK;
 }
 
 iso_status iso_data_inspect(const iso_data *data, iso_split split, int64_t index, iso_scratch *scratch,
@@ -47,16 +74,11 @@ iso_status iso_data_inspect(const iso_data *data, iso_split split, int64_t index
                      .random = {.sample = (uint64_t)index},
                      .scratch = scratch,
                      .error = error};
-    iso_record record = {0};
-    int32_t label = 0;
-    iso_scratch_reset(scratch);
-    iso_status status = iso_dataset_read_decoded(dataset, index, scratch, &record, error);
+    uint64_t hash = 0;
+    iso_status status = data->info.frames ? inspect_clip(data, iso_dataset_clip(dataset, index), &pass, &hash)
+                                          : inspect_file(data, dataset, index, &pass, &hash);
     if (status == ISO_OK)
-        status = iso_dataset_read_label(dataset, index, &label, error);
-    if (status == ISO_OK && !data->info.flat)
-        status = transform(data, dataset, index, &pass, &record);
-    if (status == ISO_OK)
-        *content = hash_image(&record.image);
+        *content = hash;
     else
         iso_error_name_sample(error, dataset, index);
     return status;

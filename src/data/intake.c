@@ -1,6 +1,7 @@
 #include "data/intake.h"
 
 #include "core/memory.h"
+#include "data/clips.h"
 #include "data/decoder.h"
 #include "data/rows.h"
 
@@ -45,11 +46,12 @@ iso_status iso_intake_open(const iso_node *description, iso_intake *intake, iso_
         return iso_fail(error, ISO_ERROR_DATA, "the model's description of its data is damaged");
     data->target = read->target;
     data->channels = read->channels;
-    data->info =
-        (iso_data_info){.input = {read->size[0], read->size[1], read->channels},
-                        .target = {read->target_size[0], read->target_size[1], read->target_channels},
-                        .classes = read->classes,
-                        .class_names = read->class_names};
+    data->info = (iso_data_info){
+        .input = {read->size[0], read->size[1], read->channels * ISO_MAX(read->clips.frames, 1)},
+        .target = {read->target_size[0], read->target_size[1], read->target_channels},
+        .frames = read->clips.frames,
+        .classes = read->classes,
+        .class_names = read->class_names};
     status = read->features ? iso_rows_prepare(data, read->transforms, read->transforms, error)
                             : build_pipeline(intake, NULL, error);
     if (data->target == ISO_TARGET_INPUT)
@@ -81,6 +83,9 @@ bool iso_intake_size_varies(const iso_intake *intake) {
 iso_status iso_intake_shape(const iso_intake *intake, const iso_record *record, iso_scratch *scratch,
                             iso_sample_shape *shape, iso_error *error) {
     *shape = intake->data->info.input;
+    if (intake->data->info.frames && !record->clip)
+        return iso_fail(error, ISO_ERROR_DATA,
+                        "the model takes clips, not single images; name a folder of frames");
     if (!iso_intake_size_varies(intake))
         return ISO_OK;
     iso_sample_shape stored = record->image.shape;
@@ -89,6 +94,7 @@ iso_status iso_intake_shape(const iso_intake *intake, const iso_record *record, 
                         : ISO_OK;
     if (status == ISO_OK)
         *shape = iso_pipeline_shape(&intake->data->evaluation, stored);
+    shape->channels = intake->data->info.input.channels;
     return status;
 }
 
@@ -104,11 +110,28 @@ static iso_status take_row(const iso_data *data, const iso_record *record, iso_s
     return ISO_OK;
 }
 
+static iso_status take_clip(const iso_intake *intake, const iso_record *record, iso_scratch *scratch,
+                            iso_image *image, iso_error *error) {
+    iso_sample_shape shape;
+    iso_status status = iso_intake_shape(intake, record, scratch, &shape, error);
+    if (status != ISO_OK)
+        return status;
+    iso_scratch for_frames = {0};
+    iso_pass pass = {.pipeline = &intake->data->evaluation, .scratch = &for_frames, .error = error};
+    float *input = iso_image_create(image, shape, ISO_DEPTH_FLOAT, scratch);
+    status =
+        input ? iso_clip_load(intake->data, record->clip, NULL, &pass, shape, input) : iso_fail_memory(error);
+    iso_scratch_free(&for_frames);
+    return status;
+}
+
 iso_status iso_intake_apply(const iso_intake *intake, const iso_record *record, iso_scratch *scratch,
                             iso_image *image, iso_depth *depth, iso_error *error) {
     *depth = ISO_DEPTH_FLOAT;
     if (intake->data->info.flat)
         return take_row(intake->data, record, scratch, image, error);
+    if (intake->data->info.frames)
+        return take_clip(intake, record, scratch, image, error);
     iso_pass pass = {.pipeline = &intake->data->evaluation, .scratch = scratch, .error = error};
     iso_status status = iso_pipeline_begin(&pass, record, true, image);
     if (status != ISO_OK)

@@ -18,7 +18,7 @@ struct iso_data {
     int64_t *label_counts[ISO_SPLITS];
     iso_pipeline training, evaluation;
     iso_node *evaluation_list; /* the canonical list behind `evaluation` */
-    iso_cache *cache;          /* keyed by the splits' samples, one split after the other */
+    iso_cache *cache;          /* keyed by the splits' samples, one split after the other, or by frames */
 };
 
 typedef struct {
@@ -42,11 +42,17 @@ typedef struct iso_sample_maker {
                        iso_scratch scratch[2], iso_sample *sample, iso_error *error);
     const void *context;
     iso_sample_shape input, target;
+    int frames; /* as in iso_data_info */
 } iso_sample_maker;
 
 /* Loads one sample, through the cache. Any thread may call it, with a scratch of its own. */
 iso_status iso_data_load(iso_data *data, const iso_sample_request *request, iso_scratch *scratch,
                          iso_sample *sample, iso_error *error);
+
+/* Its work for an image that has no partner: from the dataset or the cache to floats of `shape`. */
+iso_status iso_data_load_image(const iso_data *data, const iso_dataset *dataset, int64_t index,
+                               iso_cache *cache, int64_t key, const iso_pass *pass, iso_sample_shape shape,
+                               iso_sample *sample);
 
 /* Puts the sample's path before the message. */
 void iso_error_name_sample(iso_error *error, const iso_dataset *dataset, int64_t index);

@@ -8,6 +8,10 @@
 #include <string.h>
 #include <xxhash.h>
 
+enum {
+    FRAME_SHIFT = 14 /* leaves 10 of an instance's 24 bits to the frame */
+};
+
 static iso_status add_stage(iso_pipeline *pipeline, iso_node *item, uint32_t place, iso_error *error) {
     const iso_transform *transform = NULL;
     iso_node *node = NULL;
@@ -97,6 +101,8 @@ static iso_transform_call make_call(const iso_pass *pass, const iso_stage *stage
     iso_transform_call call = {stage->options, pass->pipeline->training, pass->random, pass->scratch, NULL};
     call.random.purpose = ISO_RANDOM_TRANSFORM;
     call.random.instance = stage->place;
+    if (stage->transform->kind == ISO_TRANSFORM_NOISE)
+        call.random.instance += (uint32_t)pass->frame << FRAME_SHIFT;
     return call;
 }
 

@@ -57,6 +57,7 @@ typedef struct {
     iso_scratch *scratch;
     iso_error *error;
     iso_byte_place *byte_place; /* or NULL */
+    int frame;                  /* within a clip: each has noise of its own */
 } iso_pass;
 
 /* What a stage's transform is called with. */

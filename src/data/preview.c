@@ -2,7 +2,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
-#include "data/internal.h"
+#include "data/clips.h"
 #include "data/loader.h"
 #include "data/png_writer.h"
 
@@ -19,6 +19,7 @@ enum {
 
 typedef struct {
     int count;
+    int columns; /* of the grid; 0 makes it square */
     iso_sample_shape input_shape, target_shape;
     float *inputs, *targets; /* channels last */
 } samples;
@@ -133,7 +134,7 @@ static iso_status write_png(const samples *all, const iso_pipeline *pipeline, co
     bool paired = is_picture(target);
     int64_t cell_height = GAP + (paired ? ISO_MAX(input.height, target.height) : input.height);
     int64_t cell_width = GAP + input.width + (paired ? GAP + target.width : 0);
-    int64_t columns = (int64_t)ceil(sqrt(all->count));
+    int64_t columns = all->columns ? all->columns : (int64_t)ceil(sqrt(all->count));
     canvas on = {.height = iso_divide_up(all->count, columns) * cell_height + GAP,
                  .width = columns * cell_width + GAP,
                  .undo = iso_pipeline_normalization(pipeline)};
@@ -161,6 +162,24 @@ static iso_status write_png(const samples *all, const iso_pipeline *pipeline, co
     return status;
 }
 
+/* Makes each clip a row of pictures. */
+static iso_status part_frames(samples *all, const iso_data_info *info, iso_error *error) {
+    size_t clip_size = iso_sample_shape_size(info->input), frame_size = clip_size / info->frames;
+    float *frames =
+        all->count <= INT32_MAX / info->frames ? iso_allocate(all->count, clip_size * sizeof(float)) : NULL;
+    if (!frames)
+        return iso_fail_memory(error);
+    all->count *= info->frames;
+    for (int i = 0; i < all->count; i++)
+        iso_frame_extract(info, all->inputs + i / info->frames * clip_size, i % info->frames,
+                          frames + i * frame_size);
+    free(all->inputs);
+    all->inputs = frames;
+    all->input_shape = iso_frame_shape(info);
+    all->columns = info->frames;
+    return ISO_OK;
+}
+
 iso_status iso_preview_write(iso_data *data, const iso_preview_options *options, int *written,
                              iso_error *error) {
     if (data->info.samples[options->split] == 0)
@@ -169,10 +188,12 @@ iso_status iso_preview_write(iso_data *data, const iso_preview_options *options,
     const iso_pipeline *pipeline = options->split == ISO_SPLIT_TRAIN ? &data->training : &data->evaluation;
     samples all;
     iso_status status = gather(data, options, &all, error);
+    *written = all.count;
+    if (status == ISO_OK && data->info.frames && options->format == ISO_PREVIEW_PNG)
+        status = part_frames(&all, &data->info, error);
     if (status == ISO_OK)
         status = options->format == ISO_PREVIEW_NPY ? write_npy(&all, options->path, error)
                                                     : write_png(&all, pipeline, options->path, error);
-    *written = all.count;
     free(all.inputs);
     free(all.targets);
     return status;

@@ -1,4 +1,5 @@
 /* One sample: the cache, the pipeline, and what happens when its file is broken. */
+#include "data/clips.h"
 #include "data/pairs.h"
 #include "data/rows.h"
 #include "data/stopwatch.h"
@@ -13,8 +14,9 @@ void iso_error_name_sample(iso_error *error, const iso_dataset *dataset, int64_t
     iso_error_prefix(error, "%s", name);
 }
 
-static iso_status load_image(const iso_data *data, const iso_dataset *dataset, int64_t index,
-                             iso_cache *cache, int64_t key, const iso_pass *pass, iso_sample *sample) {
+iso_status iso_data_load_image(const iso_data *data, const iso_dataset *dataset, int64_t index,
+                               iso_cache *cache, int64_t key, const iso_pass *pass, iso_sample_shape shape,
+                               iso_sample *sample) {
     iso_image image;
     iso_status status = ISO_OK;
     if (!iso_cache_get(cache, key, &image)) {
@@ -30,7 +32,7 @@ static iso_status load_image(const iso_data *data, const iso_dataset *dataset, i
         iso_stopwatch_lap(ISO_LAP_DECODING);
     }
     if (status == ISO_OK)
-        status = iso_pipeline_finish(pass, image, data->info.input, sample->input, sample->target);
+        status = iso_pipeline_finish(pass, image, shape, sample->input, sample->target);
     return status;
 }
 
@@ -44,10 +46,13 @@ static iso_status load_file(iso_data *data, iso_split split, int64_t index, cons
         key += data->info.samples[i];
 
     iso_scratch_reset(pass->scratch);
-    iso_status status = data->info.flat ? iso_rows_load(data, dataset, index, pass, sample)
-                        : data->target == ISO_TARGET_FOLDER
-                            ? iso_pairs_load(data, dataset, index, cache, key, pass, sample)
-                            : load_image(data, dataset, index, cache, key, pass, sample);
+    iso_status status =
+        data->info.flat     ? iso_rows_load(data, dataset, index, pass, sample)
+        : data->info.frames ? iso_clip_load(data, iso_dataset_clip(dataset, index), cache, pass,
+                                            data->info.input, sample->input)
+        : data->target == ISO_TARGET_FOLDER
+            ? iso_pairs_load(data, dataset, index, cache, key, pass, sample)
+            : iso_data_load_image(data, dataset, index, cache, key, pass, data->info.input, sample);
     iso_stopwatch_lap(ISO_LAP_CONVERSION);
     if (status == ISO_OK)
         status = iso_dataset_read_label(dataset, index, &sample->label, pass->error);

@@ -16,7 +16,14 @@ typedef enum {
 enum {
     ISO_MAX_FEATURES = 1 << 16,
     ISO_MAX_CLASSES = 1 << 20,
+    ISO_MAX_FRAMES = 1 << 10, /* of an input */
+    ISO_MAX_STRIDE = 1 << 20,
 };
+
+typedef struct {
+    int frames; /* in an input; 0 when samples are no clips */
+    int stride; /* from one of them to the next; 0 spreads them over the clip */
+} iso_clip_settings;
 
 /* It owns what it points to, and starts zeroed. Each source that is opened adds to it. */
 typedef struct {
@@ -24,6 +31,9 @@ typedef struct {
     bool undecided; /* the first table decides whether `column` holds classes or numbers */
     char *column, *target_folder, *group_by; /* each may be NULL */
     int target_channels;                     /* 0: as the files have them */
+
+    iso_clip_settings clips;
+    int64_t listed_frames; /* of all sources */
 
     bool settled;      /* a source has set `features` */
     int features;      /* of a row of numbers; 0 for images */

@@ -2,6 +2,7 @@
 
 #include "core/memory.h"
 #include "core/scalar.h"
+#include "data/clips.h"
 #include "data/source.h"
 
 #include <ctype.h>
@@ -22,7 +23,7 @@ enum {
 typedef struct {
     iso_data_settings settings;
     int on_error, shuffle;
-    iso_node *cache;
+    iso_node *cache, *clips;
 } keys;
 
 static const iso_option table[] = {
@@ -33,6 +34,7 @@ static const iso_option table[] = {
     {"group_by", ISO_OPTION_TEXT, offsetof(keys, settings.group_by), "", 0, 0, NULL},
     {"target", ISO_OPTION_NODE, offsetof(keys, settings.target), "label", 0, 0, NULL},
     {"channels", ISO_OPTION_INT, offsetof(keys, settings.channels), "3", 0, 0, NULL},
+    {"clips", ISO_OPTION_NODE, offsetof(keys, clips), "", 0, 0, NULL},
     {"on_error", ISO_OPTION_CHOICE, offsetof(keys, on_error), "stop", 0, 0, on_error_names},
     {"shuffle", ISO_OPTION_CHOICE, offsetof(keys, shuffle), "full", 0, 0, shuffle_names},
     {"shuffle_window", ISO_OPTION_INT64, offsetof(keys, settings.shuffle_window), "", 1, 1e15, NULL},
@@ -143,6 +145,8 @@ iso_status iso_data_settings_read(iso_node *node, const iso_data_options *option
     status = check_list(settings->transforms, error);
     if (status == ISO_OK)
         status = check_list(settings->eval_transforms, error);
+    if (status == ISO_OK && read.clips)
+        status = iso_clip_settings_read(read.clips, &settings->clips, error);
     if (status == ISO_OK)
         status = read_fractions(settings, error);
     if (status == ISO_OK)

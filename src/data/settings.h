@@ -10,6 +10,7 @@ typedef struct {
     double fractions[ISO_SPLITS]; /* above 0 where the split is drawn from the training set */
     int64_t split_seed;
     iso_node *target;
+    iso_clip_settings clips;
     const char *group_by; /* or NULL */
     int channels;
     bool skip_broken, shuffle;
@@ -30,6 +31,7 @@ typedef struct {
     int classes;
     iso_node *transforms;
     /* Absent where they do not apply. */
+    iso_clip_settings clips;
     int features, target_size[2], target_channels;
     const char *column;
     iso_node *columns;

@@ -168,7 +168,8 @@ static iso_status choose_source(const source_keys *keys, const iso_schema *schem
     if (status != ISO_OK)
         return status;
     *source = sources[kind];
-    if (keys->kind >= 0 || *source != &iso_source_csv || keys->root || keys->file_column)
+    if (keys->kind >= 0 || *source != &iso_source_csv || keys->root || keys->file_column ||
+        schema->clips.frames)
         return ISO_OK;
     bool may_be_table = schema->column || schema->target == ISO_TARGET_INPUT;
     if (schema->settled ? schema->features > 0 : may_be_table && !iso_csv_names_images(keys->path->text))
@@ -193,6 +194,7 @@ static iso_status check_keys(const source_keys *keys, const iso_schema *schema, 
         {"ignore", keys->ignore, table},
         {"decimal", keys->decimal >= 0, table},
         {"layout", keys->layout >= 0, npy},
+        {"data.clips", schema->clips.frames > 0, csv || source == &iso_source_folder},
         {"data.group_by", schema->group_by, csv || table},
         {"a column as data.target", schema->column && !schema->settled, csv || table},
         {"a number as data.target", schema->target == ISO_TARGET_NUMBER, table},

@@ -175,7 +175,7 @@ static iso_status measure(const iso_data *data, iso_node *list, size_t items, mo
     iso_pipeline pipeline;
     iso_status status = iso_pipeline_build(list, items, data->channels, false, &pipeline, error);
     for (int64_t i = 0; i < ISO_MIN(dataset->count, MEASURED_SAMPLES) && status == ISO_OK; i++) {
-        iso_pass pass = {&pipeline, {.sample = (uint64_t)i}, &scratch, error, NULL};
+        iso_pass pass = {&pipeline, {.sample = (uint64_t)i}, &scratch, .error = error};
         status = add_sample(dataset, iso_permutation_at(&order, i), &pass, total);
         if (iso_data_passes_over(data, status))
             status = ISO_OK;

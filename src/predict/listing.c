@@ -45,13 +45,14 @@ static char *find_home(const char *path, bool is_folder) {
     return home;
 }
 
-static iso_status open_folder(part *self, iso_error *error) {
+static iso_status open_folder(part *self, const iso_model *model, iso_error *error) {
+    iso_schema schema = {.clips = model->intake.description.clips};
     self->kind = PART_FOLDER;
     self->home = find_home(self->operand, true);
     char *root = self->home ? strndup(self->home, ISO_MAX(strlen(self->home) - 1, 1)) : NULL;
-    iso_status status =
-        root ? iso_source_folder.open(&(iso_source_options){.path = root}, &self->dataset, error)
-             : iso_fail(error, ISO_ERROR_IO, "cannot open the folder: %s", strerror(errno));
+    iso_status status = root ? iso_source_folder.open(&(iso_source_options){.path = root, .schema = &schema},
+                                                      &self->dataset, error)
+                             : iso_fail(error, ISO_ERROR_IO, "cannot open the folder: %s", strerror(errno));
     free(root);
     return status;
 }
@@ -94,7 +95,7 @@ static iso_status open_part(part *self, const iso_model *model, iso_error *error
     stat(path, &facts);
     if (S_ISDIR(facts.st_mode) && !model->info->flat && !iso_source_pack.recognises(path, NULL) &&
         !iso_source_tar.recognises(path, NULL) && !iso_source_cifar.recognises(path, NULL))
-        return open_folder(self, error);
+        return open_folder(self, model, error);
     if (model->info->flat || S_ISDIR(facts.st_mode) || !iso_folder_has_image_name(path)) {
         /* A file of no known kind may yet be an image. */
         iso_status status = open_source(self, model, error);

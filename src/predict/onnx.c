@@ -266,6 +266,11 @@ static iso_status put_metadata(iso_bytes *out, const iso_model *model, iso_error
         put_entry(out, "classes", iso_node_to_json(iso_node_get(model->saved.data, "classes")));
     if (columns)
         put_entry(out, "features", iso_node_to_json(columns));
+    iso_clip_settings clips = model->intake.description.clips;
+    if (clips.frames)
+        put_entry(out, "clips",
+                  clips.stride ? iso_format("{\"frames\": %d, \"stride\": %d}", clips.frames, clips.stride)
+                               : iso_format("{\"frames\": %d}", clips.frames));
     if (!info->flat) {
         put_entry(out, "size", iso_format("[%d, %d]", info->input.height, info->input.width));
         put_entry(out, "size_steps", iso_format("[%d, %d]", model->size_steps[0], model->size_steps[1]));

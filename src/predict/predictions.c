@@ -104,6 +104,9 @@ static iso_status predict(iso_model *model, request *self, int64_t count, iso_pr
 static iso_status check_images(const iso_model *model, bool given, int64_t count, iso_error *error) {
     if (count < 0 || (count > 0 && !given))
         return iso_fail(error, ISO_ERROR_USAGE, "give `count` inputs, of which none is NULL");
+    if (model->info->frames)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "the model takes clips, not images; give a loader's batch to iso_model_forward");
     if (model->info->flat)
         return iso_fail(error, ISO_ERROR_USAGE,
                         "the model takes rows of numbers, not images; use iso_model_predict_array");
@@ -143,8 +146,13 @@ static iso_status read_array(const iso_model *model, const iso_buffer *inputs, b
     if (status)
         return status;
     iso_sample_shape trained = model->info->input;
-    const int64_t *sides = inputs->dimensions == 2 ? (int64_t[]){1, 1, inputs->shape[1]} : inputs->shape + 1;
-    bool sound = inputs->dimensions == 4 || (inputs->dimensions == 2 && model->info->flat);
+    const int64_t *given = inputs->shape + 1;
+    bool clips =
+        exact && inputs->dimensions == 5 && given[2] == model->info->frames && given[3] <= trained.channels;
+    const int64_t *sides = inputs->dimensions == 2 ? (int64_t[]){1, 1, given[0]}
+                           : clips                 ? (int64_t[]){given[0], given[1], given[2] * given[3]}
+                                                   : given;
+    bool sound = inputs->dimensions == 4 || clips || (inputs->dimensions == 2 && model->info->flat);
     exact |= model->info->flat;
     if (exact)
         sound =

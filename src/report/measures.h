@@ -57,6 +57,7 @@ typedef struct {
     int process_count;
     const iso_stage_time *stages; /* from reading to the conversion to floats */
     int stage_count;
+    bool clips; /* which cannot be packed */
     int64_t steps;
     int64_t batch, micro_batch;
     int average_every; /* 0 unless the strategy is `average` */

@@ -27,6 +27,8 @@ static void advise_on_stage(const hearing *self, const iso_stage_time *stage) {
         cache = ISO_MAX(cache, self->processes[rank].cache);
     char cores[80];
     describe_more_cores(self, cores, sizeof cores);
+    const char *shrink =
+        self->measures->clips ? "store smaller frames" : "shrink the files once with `isotrain pack`";
     if (stage == self->measures->stages) {
         say(self, " Raise --loader-threads to %d, so that reads overlap, or copy the data to a local disk%s.",
             ISO_MAX(8, 4 * self->processes->loader_threads),
@@ -40,10 +42,11 @@ static void advise_on_stage(const hearing *self, const iso_stage_time *stage) {
             " It runs in every epoch, whatever is cached: drop it, put a smaller resize before it, or %s.",
             cores);
     } else if (cache == ISO_CACHE_HAS_ROOM) {
-        say(self, " Samples that come again skip that; to spare their first time too, run `isotrain pack`.");
+        say(self, " Samples that come again skip that; to spare their first time too, %s.", shrink);
     } else {
-        say(self, " %s, shrink the files once with `isotrain pack`, or %s.",
-            cache == ISO_CACHE_OFF ? "Set data.cache to auto" : "The cache is full: raise data.cache", cores);
+        say(self, " %s, %s, or %s.",
+            cache == ISO_CACHE_OFF ? "Set data.cache to auto" : "The cache is full: raise data.cache", shrink,
+            cores);
     }
 }
 

@@ -2,7 +2,7 @@
 #include "train/findings.h"
 
 #include "core/memory.h"
-#include "data/internal.h"
+#include "data/clips.h"
 #include "report/json.h"
 #include "train/picture.h"
 
@@ -71,8 +71,12 @@ static json_t *list_worst(easel *on) {
         }
         iso_json_set(&item, classes ? "label_probability" : "target", iso_json_number(one->target));
         iso_json_set(&item, classes ? "guess_probability" : "output", iso_json_number(one->output));
-        if (iso_picture_suits(findings->info, findings->info->input) && load(on, one->sample))
-            iso_json_set(&item, "input", paint(on, on->sample.input, findings->info->input, THUMBNAIL_SIDE));
+        iso_sample_shape shape = iso_frame_shape(findings->info);
+        if (iso_picture_suits(findings->info, shape) && load(on, one->sample)) {
+            /* A clip is shown by its middle frame. */
+            iso_frame_extract(findings->info, on->sample.input, findings->info->frames / 2, on->sample.input);
+            iso_json_set(&item, "input", paint(on, on->sample.input, shape, THUMBNAIL_SIDE));
+        }
         iso_json_append(&list, item);
     }
     return list;

@@ -115,6 +115,9 @@ static iso_status expand_short_forms(iso_node *root, iso_error *error) {
     iso_status status = ISO_OK;
     if (model && (model->kind == ISO_NODE_LIST || model->kind == ISO_NODE_SCALAR))
         status = iso_node_nest(model, model->kind == ISO_NODE_LIST ? "layers" : "name", error);
+    iso_node *clips = iso_node_get(iso_node_get(root, "data"), "clips");
+    if (!status && clips && clips->kind == ISO_NODE_SCALAR)
+        status = iso_node_nest(clips, "frames", error);
     for (size_t i = 0; !status && i < ISO_COUNT(named_items); i++)
         status = expand_named(iso_node_get(root, named_items[i].section), &named_items[i], error);
     return status;

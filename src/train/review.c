@@ -302,6 +302,7 @@ static void judge(const iso_trainer *trainer, int ranks, bool non_finite) {
         .process_count = ranks,
         .stages = stages,
         .stage_count = iso_data_name_stages(trainer->data, laps, stages),
+        .clips = trainer->info->frames > 0,
         .steps = trainer->state.step - self->first_step,
         .batch = iso_plan_step(&trainer->plan, 0).samples,
         .micro_batch = trainer->plan.micro_batch,

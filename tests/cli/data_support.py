@@ -17,7 +17,7 @@ class Dump:
     content: bytes
     ids: np.ndarray
     labels: np.ndarray
-    inputs: np.ndarray  # [samples, height, width, channels]
+    inputs: np.ndarray  # [samples, height, width, channels], or with frames before the channels
     targets: np.ndarray
 
     def names(self, split="train"):
@@ -35,8 +35,8 @@ def dump(folder, data, **options):
     done = run_tool(folder, data, options)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
-    shape = tuple(report["description"][key] for key in ("height", "width", "channels"))
     described = report["description"]
+    shape = tuple(described[key] for key in ("height", "width", "frames", "channels") if key in described)
     target_shape = {"label": (0,), "input": shape, "number": (1,)}.get(described["target"]) or tuple(
         described[f"target_{key}"] for key in ("height", "width", "channels")
     )

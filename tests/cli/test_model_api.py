@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -91,6 +92,26 @@ def test_files_bytes_and_arrays_give_the_commands_numbers(api, classifier, pets)
         assert probabilities[label] == np.float32(command[i]["probability"])
         assert np.array_equal(encoded[i][1], probabilities)
         assert arrays[i][2] == pytest.approx(own_logits, abs=1e-5) == logits[i]
+    api.iso_model_close(model)
+
+
+def test_a_model_of_clips_takes_their_frames_as_channels(api, pets, tmp_path):
+    for label in "ant", "bee":
+        shutil.copytree(pets / "test" / label, tmp_path / "clips" / label / "clip")
+    data = {"train": "clips", "clips": 2}
+    recipe = write_recipe(tmp_path / "r.yaml", data=data, model=["flatten", {"dense": "classes"}])
+    run = train(recipe, tmp_path / "run")
+    model = open_model(api, run)
+    clips = np.random.default_rng(1).random((5, 12, 12, 2, 3), np.float32)
+    logits = np.empty((5, 2), np.float32)
+    assert api.iso_model_forward(model, wrap(clips), wrap(logits), None) == 0
+    rows = clips.transpose(0, 3, 4, 1, 2).reshape(5, -1)
+    assert logits == pytest.approx(rows @ run.tensors["1.weight"].T + run.tensors["1.bias"], abs=1e-5)
+    assert "[samples, 12, 12, 6]" in refusal(
+        api.iso_model_forward, model, wrap(clips.reshape(5, 12, 12, 3, 2)), wrap(logits)
+    )
+    [message] = collect(api, api.iso_model_predict_array, model, wrap(np.zeros((1, 12, 12, 3), np.float32)))
+    assert "takes clips" in message
     api.iso_model_close(model)
 
 

@@ -185,6 +185,12 @@ def _chain(tensors: Tensors, prefix: str, items: list[Any], flat: bool) -> tuple
     return nn.Sequential(*modules), flat
 
 
+def _stack_frames(_: nn.Module, inputs: tuple[torch.Tensor]) -> tuple[torch.Tensor]:
+    """A network that learnt from clips has their frames as its channels."""
+    (x,) = inputs
+    return (x.transpose(1, 2).flatten(1, 2) if x.dim() == 5 else x,)
+
+
 def load_model(path: Path) -> nn.Module:
     """The network of a run folder or a model file, on the CPU and in evaluation mode.
 
@@ -202,5 +208,7 @@ def load_model(path: Path) -> nn.Module:
         named = isinstance(layers, dict)
         model = _resnet(tensors) if named else _chain(tensors, "", layers, data.get("flat", False))[0]
     model.load_state_dict(tensors)
+    if "frames" in data:
+        model.register_forward_pre_hook(_stack_frames)
     model.classes = data["classes"]
     return model.eval()

@@ -90,15 +90,19 @@ static iso_buffer sample_buffer(const void *data, int64_t samples, iso_sample_sh
 }
 
 /* An empty batch's arrays exist too, so that their pointers still tell what the dataset has. */
-static iso_batch describe(iso_micro_batch made, const iso_dataset *dataset, iso_sample_shape input,
-                          iso_sample_shape target) {
+static iso_batch describe(iso_micro_batch made, const iso_dataset *dataset, const iso_sample_maker *shapes) {
     static int64_t nothing;
     int64_t samples = made.samples;
     iso_batch batch = {.samples = samples, .skipped = made.skipped};
-    batch.input = sample_buffer(samples ? (const void *)made.input : &nothing, samples, input);
+    batch.input = sample_buffer(samples ? (const void *)made.input : &nothing, samples, shapes->input);
+    if (shapes->frames) {
+        batch.input.dimensions = 5;
+        batch.input.shape[3] = shapes->frames;
+        batch.input.shape[4] = shapes->input.channels / shapes->frames;
+    }
     batch.indexes = list_buffer(samples ? made.sample_ids : &nothing, ISO_TYPE_INT64, samples);
-    if (target.channels)
-        batch.target = sample_buffer(samples ? (const void *)made.target : &nothing, samples, target);
+    if (shapes->target.channels)
+        batch.target = sample_buffer(samples ? (const void *)made.target : &nothing, samples, shapes->target);
     if (iso_dataset_classes(dataset))
         batch.labels = list_buffer(samples ? (const void *)made.labels : &nothing, ISO_TYPE_INT32, samples);
     return batch;
@@ -119,7 +123,9 @@ static iso_status read_alone(const iso_dataset *dataset, iso_reading *reading, h
         if (!made.input || (target->shape.channels && !made.target))
             return iso_fail_memory(error);
     }
-    held->batch = describe(made, dataset, input->shape, target->shape);
+    held->batch = describe(
+        made, dataset,
+        &(iso_sample_maker){.input = input->shape, .target = target->shape, .frames = reading->frames});
     held->batch.step_samples = held->batch.micro_batches = 1;
     held->batch.epoch = reading->epoch;
     return ISO_OK;
@@ -207,8 +213,7 @@ static iso_status build(iso_loader *self, const iso_loader_options *given, iso_e
     self->batches = iso_allocate(self->options.workers, sizeof(held_batch));
     if (!self->batches)
         return iso_fail_memory(error);
-    iso_status status =
-        iso_dataset_probe(self->dataset, given->training, &self->maker.input, &self->maker.target, error);
+    iso_status status = iso_dataset_probe(self->dataset, given->training, &self->maker, error);
     if (status == ISO_OK && !self->maker.input.channels)
         return iso_fail(error, ISO_ERROR_DATA, "every file of the dataset is broken");
     if (status == ISO_OK)
@@ -263,7 +268,7 @@ static iso_status take_next(iso_loader *self, int worker, iso_error *error) {
     if (status != ISO_OK)
         return status;
     iso_batch *batch = &self->batches[worker].batch;
-    *batch = describe(made, self->dataset, self->maker.input, self->maker.target);
+    *batch = describe(made, self->dataset, &self->maker);
     batch->step = self->step;
     batch->step_samples = step.samples;
     batch->micro_batches = step.micro_batches;

@@ -48,6 +48,8 @@ static iso_status call_back(const callback *self, iso_reading *reading, bool is_
     if (status != ISO_OK)
         return iso_fail(error, status, "%.*s", (int)sizeof failure.message - 1,
                         failure.message[0] ? failure.message : "the callback failed");
+    if (!is_target && call.output_shape.channels != call.input_shape.channels)
+        reading->frames = 0;
     *image = iso_image_view(call.output_shape, ISO_DEPTH_FLOAT, call.output);
     return ISO_OK;
 }

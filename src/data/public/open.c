@@ -128,6 +128,7 @@ static iso_status read_split(const iso_dataset *base, int64_t index, size_t most
         return status;
     record->image = iso_image_view(info->input, ISO_DEPTH_FLOAT, sample.input);
     reading->target = iso_image_view(info->target, ISO_DEPTH_FLOAT, sample.target);
+    reading->frames = info->frames;
     reading->skipped = sample.skipped;
     if (sample.skipped && reading->training && info->classes > 0)
         reading->substitute_class = info->class_names[sample.label];

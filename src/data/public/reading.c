@@ -52,18 +52,18 @@ iso_status iso_reading_run(iso_reading *reading, const iso_dataset *dataset, int
     return status;
 }
 
-iso_status iso_dataset_probe(const iso_dataset *dataset, bool training, iso_sample_shape *input,
-                             iso_sample_shape *target, iso_error *error) {
+iso_status iso_dataset_probe(const iso_dataset *dataset, bool training, iso_sample_maker *found,
+                             iso_error *error) {
     iso_scratch scratch = {0}, spare = {0};
     iso_status status = ISO_OK;
-    *input = *target = (iso_sample_shape){0};
-    for (int64_t index = 0; index < dataset->count && status == ISO_OK && !input->channels; index++) {
+    for (int64_t index = 0; index < dataset->count && status == ISO_OK && !found->input.channels; index++) {
         iso_reading reading = {.training = training, .spare = &spare};
         iso_scratch_reset(&scratch);
         status = iso_reading_run(&reading, dataset, index, &scratch, error);
         if (status == ISO_OK && !iso_reading_is_empty(&reading)) {
-            *input = reading.record.image.shape;
-            *target = reading.target.shape;
+            found->input = reading.record.image.shape;
+            found->target = reading.target.shape;
+            found->frames = reading.frames;
         }
     }
     iso_scratch_free(&scratch);

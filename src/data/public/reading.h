@@ -29,6 +29,7 @@ typedef struct {
     int64_t origin;   /* the index in the source, so that a sample's draws follow it through any view */
     uint32_t drawers; /* how many sources and transforms have had random numbers */
     int channels;     /* that `record` is yet to be converted to, or 0 */
+    int frames;       /* that share the input's channels, if it is a clip */
     iso_image target; /* its pixels are NULL when there is none */
     const char *substitute_class; /* set when a broken file has been replaced */
     bool skipped, named;          /* the second: the error names its sample */
@@ -60,9 +61,10 @@ iso_status iso_reading_settle(iso_reading *reading, iso_scratch *scratch, iso_er
 iso_status iso_reading_run(iso_reading *reading, const iso_dataset *dataset, int64_t index,
                            iso_scratch *scratch, iso_error *error);
 
-/* The shapes of the first sample that is not left out; all 0 where there is none. */
-iso_status iso_dataset_probe(const iso_dataset *dataset, bool training, iso_sample_shape *input,
-                             iso_sample_shape *target, iso_error *error);
+/* Sets the shapes and frames of `found`, which starts without any, to those of the first sample that is not
+ * left out. */
+iso_status iso_dataset_probe(const iso_dataset *dataset, bool training, iso_sample_maker *found,
+                             iso_error *error);
 
 /* The first member of a dataset that takes its labels and names from another. */
 typedef struct iso_wrapper {

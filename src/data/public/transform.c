@@ -67,8 +67,12 @@ static void clear(iso_dataset *base) {
 static iso_status build(transformed *self, iso_node *list, iso_error *error) {
     if (list->kind != ISO_NODE_LIST)
         return iso_node_fail(list, error, "expected a list, such as [resize: [64, 64], random_flip]");
-    iso_sample_shape input, target;
-    iso_status status = iso_dataset_probe(self->wrapper.parent, false, &input, &target, error);
+    iso_sample_maker first = {0};
+    iso_status status = iso_dataset_probe(self->wrapper.parent, false, &first, error);
+    iso_sample_shape input = first.input;
+    if (status == ISO_OK && first.frames)
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "clips take their transforms from the recipe's data.transforms");
     if (status == ISO_OK && input.channels && !is_picture(input))
         return iso_fail(error, ISO_ERROR_USAGE,
                         "transforms need 1 or 3 channels, not %d; use iso_dataset_map", input.channels);

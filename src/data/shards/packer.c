@@ -154,9 +154,9 @@ static iso_status plan_split(iso_packer *self, const iso_data *data, const iso_n
 
 iso_status iso_packer_create(const iso_data *data, const iso_node *node, const iso_pack_options *options,
                              const char *folder, iso_packer **packer, iso_error *error) {
-    if (data->info.flat)
-        return iso_fail(error, ISO_ERROR_USAGE,
-                        "only images are packed; train on rows of numbers as they are");
+    if (data->info.flat || data->info.frames)
+        return iso_fail(error, ISO_ERROR_USAGE, "only images are packed; train on %s as they are",
+                        data->info.flat ? "rows of numbers" : "clips");
     if (data->target == ISO_TARGET_FOLDER && options->short_side)
         return iso_fail(
             error, ISO_ERROR_USAGE,

@@ -62,9 +62,14 @@ static iso_status read_once(const char *path, size_t most_bytes, iso_scratch *sc
     return status;
 }
 
+const char *iso_folder_file(const iso_dataset *folder, int64_t index) {
+    const folder_source *self = (const folder_source *)folder;
+    return self->names + self->files[index].name;
+}
+
 static void name_sample(const iso_dataset *base, int64_t index, bool whole_path, char *name, size_t size) {
     const folder_source *self = (const folder_source *)base;
-    const char *file = self->names + self->files[index].name;
+    const char *file = iso_folder_file(base, index);
     bool rooted = whole_path && file[0] != '/';
     snprintf(name, size, "%s%s%s", rooted ? self->root : "", rooted ? "/" : "", file);
 }
@@ -251,8 +256,12 @@ static iso_status sort_into_classes(folder_source *self, iso_error *error) {
     return status;
 }
 
-static iso_status list_files(folder_source *self, bool needs_labels, iso_error *error) {
-    walk state = {self, needs_labels, .root_length = strlen(self->root), .error = error};
+static bool wants_clips(const iso_source_options *options) {
+    return options->schema && options->schema->clips.frames > 0;
+}
+
+static iso_status list_files(folder_source *self, const iso_source_options *options, iso_error *error) {
+    walk state = {self, options->needs_labels, .root_length = strlen(self->root), .error = error};
     if (state.root_length >= sizeof state.path)
         return iso_fail(error, ISO_ERROR_DATA, "a path is too long: %s", self->root);
     memcpy(state.path, self->root, state.root_length + 1);
@@ -261,6 +270,11 @@ static iso_status list_files(folder_source *self, bool needs_labels, iso_error *
         return status;
     if (self->base.count > 0)
         return sort_into_classes(self, error);
+    if (wants_clips(options))
+        return iso_fail(
+            error, ISO_ERROR_DATA,
+            "%s holds no folders of frames; a video becomes one by: ffmpeg -i VIDEO CLASS/CLIP/%%05d.jpg",
+            self->root);
     if (state.loose_images > 0)
         return iso_fail(error, ISO_ERROR_DATA,
                         "%s has images but no class folders; put each class in a folder of its own, or set "
@@ -283,7 +297,7 @@ iso_status iso_folder_of_files(const char *root, char *const *names, int64_t cou
     return iso_source_hand_over(&self->base, status, dataset);
 }
 
-static iso_status open_folder(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
+iso_status iso_folder_of_images(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
     if (options->labels)
         return iso_fail(error, ISO_ERROR_USAGE,
                         "%s takes its labels from its folders' names; remove `labels`", options->path);
@@ -291,8 +305,12 @@ static iso_status open_folder(const iso_source_options *options, iso_dataset **d
     if (!self)
         return iso_fail_memory(error);
     self->root = strdup(options->path);
-    iso_status status = self->root ? list_files(self, options->needs_labels, error) : iso_fail_memory(error);
+    iso_status status = self->root ? list_files(self, options, error) : iso_fail_memory(error);
     return iso_source_hand_over(&self->base, status, dataset);
+}
+
+static iso_status open_folder(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
+    return (wants_clips(options) ? iso_folder_of_clips : iso_folder_of_images)(options, dataset, error);
 }
 
 static bool recognises(const char *path, const uint8_t *head) {

@@ -1,5 +1,5 @@
-/* A CSV that names image files and their labels. The order is a folder's, by class and then bytewise, so that
- * the order of the rows plays no part. */
+/* A CSV that names image files, or clips' folders, and their labels. The order is a folder's, by class and
+ * then bytewise, so that the order of the rows plays no part. */
 #include "core/memory.h"
 #include "core/scalar.h"
 #include "data/csv.h"
@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     char *file;
     int64_t row;
+    int64_t clip; /* its index in the listing */
     int32_t label;
 } entry;
 
@@ -34,8 +35,8 @@ typedef struct {
     const iso_source_options *options;
     iso_csv csv;
     char *root;
-    /* The root's images, listed only when a name is not a file as it stands. */
-    bool listed;
+    /* The root's images, listed only when a name is not a file as it stands; or its clips. */
+    bool listed, clips;
     iso_dataset *listing;
     iso_name_index index;
     int64_t first; /* row of data; the header, if there is one, is the row before */
@@ -60,6 +61,29 @@ static void list_root(reading *self) {
         iso_name_index_clear(&self->index);
 }
 
+static iso_status list_clips(reading *self) {
+    iso_source_options options = {.path = self->root, .schema = self->options->schema};
+    iso_status status = iso_folder_of_clips(&options, &self->listing, self->error);
+    return status == ISO_OK ? iso_name_index_build(self->listing, &self->index, self->error) : status;
+}
+
+/* A clip is named by its folder, or by the video from which that folder has its name. */
+static int64_t locate_clip(const reading *self, char name[ISO_SAMPLE_NAME_BYTES]) {
+    static const char *const videos[] = {".avi", ".mp4", ".mov", ".mkv", ".webm", ".mpg", NULL};
+    for (size_t length = strlen(name); length > 0 && name[length - 1] == '/';)
+        name[--length] = '\0';
+    int64_t found = name[0] ? iso_name_index_find(&self->index, name, true) : ISO_NAME_MISSING;
+    if (found < 0)
+        return ISO_NAME_MISSING;
+    char stored[ISO_SAMPLE_NAME_BYTES];
+    self->listing->methods->name(self->listing, found, false, stored, sizeof stored);
+    const char *ending = name + iso_name_stem(name), *stored_ending = stored + iso_name_stem(stored);
+    if (strcmp(ending, stored_ending) != 0 && (*stored_ending || iso_word_find(ending, videos) < 0))
+        return ISO_NAME_MISSING;
+    memcpy(name, stored, strlen(stored) + 1);
+    return found;
+}
+
 /* Writes the name of the cell's file. Returns 0 or more, ISO_NAME_MISSING or ISO_NAME_AMBIGUOUS. */
 static int64_t locate(reading *self, const char *cell, bool may_list, char name[ISO_SAMPLE_NAME_BYTES]) {
     while (cell[0] == '.' && (cell[1] == '/' || cell[1] == '\\'))
@@ -67,6 +91,8 @@ static int64_t locate(reading *self, const char *cell, bool may_list, char name[
     snprintf(name, ISO_SAMPLE_NAME_BYTES, "%s", cell);
     for (char *slash = strchr(name, '\\'); slash; slash = strchr(slash, '\\'))
         *slash = '/';
+    if (self->clips)
+        return locate_clip(self, name);
     if (is_file(self->root, name))
         return 0;
     if (!may_list)
@@ -171,6 +197,11 @@ static iso_status find_files(reading *self) {
                 self->first = first;
             }
         }
+    if (best == 0 && self->clips)
+        return iso_fail(
+            self->error, ISO_ERROR_DATA,
+            "%s names no folder of frames in %s; if they are elsewhere, write {path: CSV, root: FOLDER}",
+            self->csv.path, self->root);
     if (best == 0)
         return iso_fail(
             self->error, ISO_ERROR_DATA,
@@ -265,15 +296,16 @@ static iso_status read_entries(reading *self) {
             return iso_csv_fail(csv, row, self->error, "several images are called %s; add the ending", name);
         if (found == ISO_NAME_MISSING && missing++ == 0)
             first_missing = row;
-        self->entries[self->count] = (entry){strdup(name), row, 0};
+        self->entries[self->count] = (entry){strdup(name), row, found, 0};
         if (!self->entries[self->count++].file)
             return iso_fail_memory(self->error);
     }
     if (missing == 0)
         return ISO_OK;
     return iso_csv_fail(csv, first_missing, self->error,
-                        "there is no file \"%s\" in %s (%" PRId64 " of %" PRId64 " rows name none); mend the "
+                        "there is no %s \"%s\" in %s (%" PRId64 " of %" PRId64 " rows name none); mend the "
                         "rows, or name the images' folder: {path: CSV, root: FOLDER}",
+                        self->clips ? "folder of frames" : "file",
                         iso_csv_cell(csv, first_missing, self->file_column), self->root, missing,
                         self->count);
 }
@@ -338,6 +370,15 @@ static iso_status sort_entries(reading *self) {
     return ISO_OK;
 }
 
+static iso_status select_clips(const reading *self, iso_dataset **clips) {
+    int64_t *indexes = iso_allocate(self->count, sizeof *indexes);
+    if (!indexes)
+        return iso_fail_memory(self->error);
+    for (int64_t i = 0; i < self->count; i++)
+        indexes[i] = self->entries[i].clip;
+    return iso_view_subset(self->listing, indexes, self->count, clips, self->error);
+}
+
 static iso_status adopt_entries(const reading *self, labelled_files *made) {
     char **names = iso_allocate(self->count, sizeof *names);
     iso_status status = names ? ISO_OK : iso_fail_memory(self->error);
@@ -350,13 +391,16 @@ static iso_status adopt_entries(const reading *self, labelled_files *made) {
                                           self->error);
     }
     if (status == ISO_OK)
-        status = iso_folder_of_files(self->root, names, self->count, &made->files, self->error);
+        status = self->clips ? select_clips(self, &made->files)
+                             : iso_folder_of_files(self->root, names, self->count, &made->files, self->error);
     free(names);
     return status;
 }
 
 static iso_status read_labels(reading *self, labelled_files *made) {
     iso_status status = iso_csv_read(self->options->path, &self->csv, self->error);
+    if (status == ISO_OK && self->clips)
+        status = list_clips(self);
     if (status == ISO_OK)
         status = find_columns(self);
     if (status == ISO_OK)
@@ -398,7 +442,11 @@ static void clear(iso_dataset *base) {
 static iso_status open_csv(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
     static const iso_dataset_methods methods = {
         .read = read_sample, .label = label_sample, .name = name_sample, .clear = clear};
-    reading self = {.options = options, .label_column = -1, .group_column = -1, .error = error};
+    reading self = {.options = options,
+                    .clips = options->schema->clips.frames > 0,
+                    .label_column = -1,
+                    .group_column = -1,
+                    .error = error};
     size_t folder_length = (size_t)(iso_path_name(options->path) - options->path);
     self.root = options->root ? strdup(options->root) : strndup(options->path, ISO_MAX(folder_length, 2) - 1);
     labelled_files *made = iso_dataset_create(&methods, sizeof *made);

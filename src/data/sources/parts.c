@@ -172,7 +172,8 @@ static int compare_stem(const name_entry *entry, const char *name, size_t stem) 
 
 static int compare_entries(const void *a, const void *b) {
     const name_entry *second = b;
-    return compare_stem(a, second->name, second->stem);
+    int order = compare_stem(a, second->name, second->stem);
+    return order ? order : strcmp(((const name_entry *)a)->name, second->name);
 }
 
 iso_status iso_name_index_build(const iso_dataset *dataset, iso_name_index *index, iso_error *error) {
@@ -199,6 +200,11 @@ void iso_name_index_clear(iso_name_index *index) {
 }
 
 static int64_t find_spelled(const iso_name_index *index, const char *name, size_t stem) {
+    const name_entry wanted = {(char *)name, stem, 0};
+    const name_entry *same =
+        index->count ? bsearch(&wanted, index->entries, index->count, sizeof wanted, compare_entries) : NULL;
+    if (same)
+        return same->sample;
     int64_t low = 0, high = index->count, found = ISO_NAME_MISSING;
     while (low < high) {
         int64_t middle = (low + high) / 2;
@@ -207,11 +213,10 @@ static int64_t find_spelled(const iso_name_index *index, const char *name, size_
         else
             high = middle;
     }
-    for (; low < index->count && compare_stem(&index->entries[low], name, stem) == 0; low++) {
-        if (strcmp(index->entries[low].name, name) == 0)
-            return index->entries[low].sample;
+    for (; found != ISO_NAME_AMBIGUOUS && low < index->count &&
+           compare_stem(&index->entries[low], name, stem) == 0;
+         low++)
         found = found == ISO_NAME_MISSING ? index->entries[low].sample : ISO_NAME_AMBIGUOUS;
-    }
     return found;
 }
 

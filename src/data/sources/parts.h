@@ -52,6 +52,13 @@ int64_t iso_name_index_find(const iso_name_index *index, const char *name, bool 
 /* The length of a name less its ending. */
 size_t iso_name_stem(const char *name);
 
+/* What iso_source_folder opens: images, or with a schema that asks for them, clips. */
+iso_status iso_folder_of_images(const iso_source_options *options, iso_dataset **dataset, iso_error *error);
+iso_status iso_folder_of_clips(const iso_source_options *options, iso_dataset **dataset, iso_error *error);
+
+/* A file's name below the root of a folder of images, from which it is borrowed. */
+const char *iso_folder_file(const iso_dataset *folder, int64_t index);
+
 /* From folder.c: the `count` files named, below `root` unless their names are absolute. It has no classes. */
 iso_status iso_folder_of_files(const char *root, char *const *names, int64_t count, iso_dataset **dataset,
                                iso_error *error);

@@ -1,0 +1,125 @@
+/* A folder's images as clips: those that lie in one folder are the frames of one sample. */
+#include "core/memory.h"
+#include "data/sources/parts.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    iso_dataset base;
+    iso_dataset *files;
+    int64_t *frames; /* indexes into `files`, clip after clip */
+    iso_clip *clips;
+    size_t clip_capacity;
+} clip_source;
+
+static const iso_clip *clip_at(const iso_dataset *base, int64_t index) {
+    return &((const clip_source *)base)->clips[index];
+}
+
+static iso_status read_clip(const iso_dataset *base, int64_t index, size_t most_bytes, iso_scratch *scratch,
+                            iso_record *record, iso_error *error) {
+    const iso_clip *clip = clip_at(base, index);
+    iso_status status = most_bytes ? clip->files->methods->read(clip->files, clip->frames[0], most_bytes,
+                                                                scratch, record, error)
+                                   : ISO_OK;
+    record->clip = clip;
+    return status;
+}
+
+static int32_t label_clip(const iso_dataset *base, int64_t index) {
+    const iso_clip *clip = clip_at(base, index);
+    return clip->files->methods->label(clip->files, clip->frames[0]);
+}
+
+static void name_clip(const iso_dataset *base, int64_t index, bool whole_path, char *name, size_t size) {
+    const iso_clip *clip = clip_at(base, index);
+    char file[ISO_SAMPLE_NAME_BYTES];
+    clip->files->methods->name(clip->files, clip->frames[0], whole_path, file, sizeof file);
+    snprintf(name, size, "%.*s", ISO_MAX((int)(iso_path_name(file) - file) - 1, 0), file);
+}
+
+static void clear(iso_dataset *base) {
+    clip_source *self = (clip_source *)base;
+    iso_dataset_release(self->files);
+    free(self->frames);
+    free(self->clips);
+}
+
+/* Numbers in names count by their value, so that 2.jpg comes before 10.jpg. */
+static int compare_frames(const void *a, const void *b, void *files) {
+    return strverscmp(iso_folder_file(files, *(const int64_t *)a),
+                      iso_folder_file(files, *(const int64_t *)b));
+}
+
+/* With its slash. */
+static size_t folder_length(const char *file) {
+    return (size_t)(iso_path_name(file) - file);
+}
+
+/* The files below a folder are neighbours in the listing, so wherever frames lie beside a folder of frames,
+ * two neighbours show it. */
+static iso_status check_start(const iso_source_options *options, const char *before, const char *file,
+                              iso_error *error) {
+    size_t length = folder_length(file), shorter = ISO_MIN(length, before ? folder_length(before) : 0);
+    if (shorter > 0 && strncmp(before, file, shorter) == 0)
+        return iso_fail(
+            error, ISO_ERROR_DATA,
+            "%s/%.*s holds both images and folders of images; a clip's folder holds its frames alone",
+            options->path, (int)shorter - 1, file);
+    if (options->needs_labels && length == strcspn(file, "/") + 1)
+        return iso_fail(
+            error, ISO_ERROR_DATA,
+            "%s/%s is in no class's clip; data.clips reads CLASS/CLIP/FRAME, or a CSV that labels "
+            "the clips' folders",
+            options->path, file);
+    return ISO_OK;
+}
+
+/* Images in the root itself are a clip only if there is no other. They are listed first. */
+static iso_status gather(clip_source *self, const iso_source_options *options, iso_error *error) {
+    const iso_dataset *files = self->files;
+    bool lone = folder_length(iso_folder_file(files, files->count - 1)) == 0;
+    const char *before = NULL;
+    for (int64_t i = 0; i < files->count; i++) {
+        const char *file = iso_folder_file(files, i);
+        size_t length = folder_length(file);
+        self->frames[i] = i;
+        if (length == 0 && !lone) {
+            self->base.ignored_files++;
+            continue;
+        }
+        if (!before || length != folder_length(before) || strncmp(before, file, length) != 0) {
+            iso_status status = check_start(options, before, file, error);
+            if (status != ISO_OK)
+                return status;
+            if (!iso_reserve(&self->clips, &self->clip_capacity, self->base.count + 1, sizeof(iso_clip)))
+                return iso_fail_memory(error);
+            self->clips[self->base.count++] =
+                (iso_clip){files, self->frames + i, .first_key = options->schema->listed_frames + i};
+        }
+        self->clips[self->base.count - 1].count++;
+        before = file;
+    }
+    for (const iso_clip *clip = self->clips; clip < self->clips + self->base.count; clip++)
+        qsort_r(clip->frames, clip->count, sizeof(int64_t), compare_frames, self->files);
+    options->schema->listed_frames += files->count;
+    return ISO_OK;
+}
+
+iso_status iso_folder_of_clips(const iso_source_options *options, iso_dataset **dataset, iso_error *error) {
+    static const iso_dataset_methods methods = {read_clip, label_clip, name_clip, clear};
+    clip_source *self = iso_dataset_create(&methods, sizeof *self);
+    if (!self)
+        return iso_fail_memory(error);
+    iso_status status = iso_folder_of_images(options, &self->files, error);
+    if (status == ISO_OK) {
+        self->base.ignored_files = self->files->ignored_files;
+        self->frames = iso_allocate(self->files->count, sizeof(int64_t));
+        status = self->frames ? gather(self, options, error) : iso_fail_memory(error);
+    }
+    for (int i = 0; status == ISO_OK && i < self->files->classes; i++)
+        status = iso_dataset_add_class(&self->base, self->files->class_names[i], error);
+    return iso_source_hand_over(&self->base, status, dataset);
+}
