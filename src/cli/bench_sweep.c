@@ -3,6 +3,7 @@
 #include "cli/device_choice.h"
 #include "cli/job.h"
 #include "cli/launch.h"
+#include "core/file.h"
 #include "core/memory.h"
 
 #include <errno.h>
@@ -92,10 +93,7 @@ static iso_status run_child(char **words, char *output, size_t size, int *exit_s
         _exit(1);
     }
     close(ends[1]);
-    size_t length = 0;
-    for (ssize_t got; (got = read(ends[0], output + length, size - 1 - length)) > 0;)
-        length += (size_t)got;
-    output[length] = '\0';
+    iso_read_text(ends[0], output, size);
     close(ends[0]);
     int ending = 0;
     if (child < 0 || waitpid(child, &ending, 0) < 0)

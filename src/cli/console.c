@@ -2,6 +2,7 @@
 
 #include "cli/job.h"
 #include "cli/launch.h"
+#include "cli/replica.h"
 #include "core/clock.h"
 
 #include <inttypes.h>
@@ -110,6 +111,7 @@ static void validated(void *context, int64_t step, int64_t epoch, const iso_resu
 static void saved(void *context, bool first) {
     (void)context;
     iso_launch_note(first ? ISO_NOTE_BEGAN : ISO_NOTE_SAVED, "");
+    iso_replica_note_saved(first);
 }
 
 static void noted(void *context, const char *message) {

@@ -2,8 +2,12 @@
 
 #include "cli/device_choice.h"
 #include "cli/launch.h"
+#include "cli/replica.h"
+#include "cli/signals.h"
 #include "cli/supervise.h"
+#include "comm/direct.h"
 #include "comm/link.h"
+#include "core/memory.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -12,6 +16,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define REJOIN_SECONDS 60.0 /* for a replica that only the timeout tells of a loss to start again */
 
 enum {
     EXIT_FAILED = 1,
@@ -22,15 +28,41 @@ enum {
 static int conclude(iso_status status, bool speaks, const iso_error *error) {
     if (!status)
         return 0;
-    if (speaks)
+    int exit_status = status == ISO_ERROR_USAGE ? EXIT_USAGE
+                      : status == ISO_STOPPED   ? EXIT_STOPPED
+                                                : EXIT_FAILED;
+    if (iso_replica_attempt() > 0)
+        iso_replica_note_ending(exit_status, error->message);
+    else if (speaks)
         fprintf(stderr, "isotrain: %s%s\n", status == ISO_STOPPED ? "" : "error: ", error->message);
-    return status == ISO_ERROR_USAGE ? EXIT_USAGE : status == ISO_STOPPED ? EXIT_STOPPED : EXIT_FAILED;
+    return exit_status;
 }
 
 /* The supervisor puts the reason into its own line, and launches again. */
 static int report_lost_peers(const iso_error *error) {
     iso_launch_note(ISO_NOTE_GAVE_UP, error->message);
-    return EXIT_FAILED;
+    iso_replica_note_ending(ISO_EXIT_LOST_PEERS, error->message);
+    return iso_replica_attempt() > 0 ? ISO_EXIT_LOST_PEERS : EXIT_FAILED;
+}
+
+/* Collective, after a stop. A platform sends TERM to a replica that it takes away, and brings it back later.
+ * Any other signal is meant for the whole job. */
+static bool is_paused(iso_group *group) {
+    int number = iso_signals_first();
+    bool for_good =
+        iso_group_agree(group, number && number != SIGTERM ? ISO_STOPPED : ISO_OK, NULL) == ISO_STOPPED;
+    return !for_good && !number;
+}
+
+static int leave(iso_group *group, iso_status status, const iso_error *error) {
+    bool has_parent = iso_replica_attempt() > 0;
+    if ((has_parent || iso_launch_supervised()) && status == ISO_ERROR_COMM && iso_group_is_broken(group))
+        return report_lost_peers(error);
+    bool paused = status == ISO_STOPPED && iso_group_start_kind() == ISO_START_REPLICA && is_paused(group);
+    if (!paused || !has_parent)
+        return conclude(status, iso_group_speaks(group), error);
+    iso_replica_note_ending(ISO_EXIT_PAUSED, error->message);
+    return ISO_EXIT_PAUSED;
 }
 
 static iso_status read_choice(const iso_job *job, const iso_arguments *arguments, iso_device_choice *choice,
@@ -110,17 +142,19 @@ static int join(const iso_job *job, const iso_arguments *arguments, iso_error *e
     iso_error joining = {0};
     bool supervised = iso_launch_supervised();
     double timeout = job ? job->timeout_seconds : ISO_GROUP_TIMEOUT_SECONDS;
-    iso_status status =
-        iso_group_join(supervised ? fmax(timeout, ISO_START_SECONDS) : timeout, &group, &joining);
+    double patience = supervised ? fmax(timeout, ISO_START_SECONDS) : timeout;
+    if (iso_replica_attempt() > 1)
+        patience += fmin(timeout, REJOIN_SECONDS);
+    iso_status status = iso_group_join(patience, &group, &joining);
+    if (status == ISO_ERROR_COMM && (supervised || (iso_replica_attempt() > 0 && iso_direct_all_came())))
+        return report_lost_peers(&joining);
     if (status)
-        return supervised && status == ISO_ERROR_COMM ? report_lost_peers(&joining)
-                                                      : conclude(status, iso_group_speaks(NULL), &joining);
+        return conclude(status, iso_group_speaks(NULL), &joining);
     iso_group_set_timeout(group, timeout);
     status = iso_group_agree(group, error->status, error);
     if (!status && job)
         status = take_part(job, arguments, group, error);
-    bool lost = supervised && status == ISO_ERROR_COMM && iso_group_is_broken(group);
-    int exit_status = lost ? report_lost_peers(error) : conclude(status, iso_group_speaks(group), error);
+    int exit_status = leave(group, status, error);
     iso_group_destroy(group);
     return exit_status;
 }
@@ -141,8 +175,39 @@ static iso_status plan_launch(const iso_job *job, const iso_arguments *arguments
     return status;
 }
 
+/* A pool's replica is a machine, which starts a worker for each GPU. RANK names a process. */
+static iso_status count_own_processes(const iso_job *job, const iso_arguments *arguments, int *processes,
+                                      iso_error *error) {
+    iso_cluster cluster;
+    iso_device_choice choice;
+    iso_status status = iso_cluster_from_environment(&cluster, error);
+    if (!status)
+        status = read_choice(job, arguments, &choice, error);
+    int pooled = cluster.pool_sizes[ISO_POOL_PRIMARY] + cluster.pool_sizes[ISO_POOL_WORKERS];
+    int computing = job->distribute || pooled == 0 ? pooled : cluster.size, gpus = 0;
+    if (job->distribute && pooled == cluster.size)
+        (void)iso_distribute_workers(job->distribute, cluster.size, &computing, NULL);
+    if (!status && arguments->processes == 0 && cluster.rank < computing)
+        status = iso_device_choice_count(&choice, &gpus, error);
+    *processes = ISO_MAX(gpus, 1);
+    return status;
+}
+
+static int run_as_replica(const iso_job *job, const int *restarts, const iso_arguments *arguments,
+                          iso_error *error) {
+    iso_replica_options options = {.restarts = restarts};
+    if (count_own_processes(job, arguments, &options.processes, error) ||
+        (options.processes == 1 && !(restarts && *restarts > 0)))
+        return join(job, arguments, error);
+    int exit_status = 0;
+    iso_status status = iso_replica_run(&options, arguments->argv, &exit_status, error);
+    return status ? conclude(status, true, error) : exit_status;
+}
+
 /* `restarts` is NULL for work that cannot resume. */
 static int run(const iso_job *job, const int *restarts, const iso_arguments *arguments, iso_error *error) {
+    if (!error->status && iso_group_start_kind() == ISO_START_REPLICA && iso_replica_attempt() == 0)
+        return run_as_replica(job, restarts, arguments, error);
     iso_launch_options launch = {.processes = arguments->processes, .hosts = arguments->hosts};
     iso_status status = error->status ? error->status : plan_launch(job, arguments, &launch, error);
     if (!iso_launch_needed(&launch))

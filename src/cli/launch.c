@@ -6,6 +6,7 @@
 #include "cli/launch_relay.h"
 #include "comm/job.h"
 #include "core/clock.h"
+#include "core/file.h"
 #include "core/memory.h"
 
 #include <dirent.h>
@@ -81,12 +82,6 @@ static _Noreturn void become_mpirun(const iso_launch_command *command, int input
     _exit(1);
 }
 
-static void close_all(const int *descriptors, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (descriptors[i] >= 0)
-            close(descriptors[i]);
-}
-
 static iso_status start(launch *job, const iso_launch_command *command, iso_error *error) {
     int outputs[STREAMS] = {-1, -1};
     bool ready = job->signals >= 0;
@@ -107,7 +102,7 @@ static iso_status start(launch *job, const iso_launch_command *command, iso_erro
     iso_status status = ISO_OK;
     if (job->mpirun < 0)
         status = iso_fail(error, ISO_ERROR_MEMORY, "cannot start mpirun: %s", strerror(errno));
-    close_all((const int[]){inputs[0], outputs[0], outputs[1]}, 3);
+    iso_close_all((const int[]){inputs[0], outputs[0], outputs[1]}, 3);
     return status;
 }
 
@@ -195,7 +190,7 @@ static void watch(launch *job) {
 }
 
 /* Signals that the caller ignores, as nohup does with HUP, stay ignored. */
-static sigset_t watched_signals(void) {
+sigset_t iso_launcher_signals(void) {
     static const int stops[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1};
     sigset_t set;
     sigemptyset(&set);
@@ -207,6 +202,12 @@ static sigset_t watched_signals(void) {
             sigaddset(&set, stops[i]);
     }
     return set;
+}
+
+int iso_die_of_signal(int number) {
+    signal(number, SIG_DFL);
+    raise(number);
+    return 128 + number;
 }
 
 /* Another launch may succeed, unless this one could not even start on this machine, or all its
@@ -254,10 +255,7 @@ static iso_status conclude(launch *job, int *exit_status, iso_error *error) {
         fputc('\n', stderr);
     if (!job->first_signal)
         return explain(job, error);
-    /* As a lone process would, so that a shell's loop ends too. */
-    signal(job->first_signal, SIG_DFL);
-    raise(job->first_signal);
-    *exit_status = 128 + job->first_signal;
+    *exit_status = iso_die_of_signal(job->first_signal);
     return ISO_OK;
 }
 
@@ -272,7 +270,7 @@ iso_status iso_launch(const iso_launch_options *options, char *const *argv, int 
         return status;
     }
     const char *verbose = getenv("ISOTRAIN_MPI_VERBOSE");
-    sigset_t watched = watched_signals(), before;
+    sigset_t watched = iso_launcher_signals(), before;
     sigprocmask(SIG_BLOCK, &watched, &before);
     launch job = {
         .processes = command.processes,
@@ -291,7 +289,7 @@ iso_status iso_launch(const iso_launch_options *options, char *const *argv, int 
     iso_launch_command_release(&command);
     if (status == ISO_OK)
         watch(&job);
-    close_all((const int[]){job.streams[0].from, job.streams[1].from, job.input, job.signals}, 4);
+    iso_close_all((const int[]){job.streams[0].from, job.streams[1].from, job.input, job.signals}, 4);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return status == ISO_OK ? conclude(&job, exit_status, error) : status;
 }

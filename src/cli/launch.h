@@ -15,6 +15,7 @@
 
 #include "core/error.h"
 
+#include <signal.h>
 #include <stdbool.h>
 
 /* The least time that supervised processes get to start and to join, whatever the timeout. */
@@ -59,6 +60,13 @@ bool iso_launch_is_lone_task(void);
  * reach the processes as USR1; if they die of it, this process dies of the signal it got. */
 iso_status iso_launch(const iso_launch_options *options, char *const *argv, int *exit_status,
                       iso_error *error);
+
+/* What a process that has started others reads from a descriptor: CHLD, PIPE and the requests to stop. */
+sigset_t iso_launcher_signals(void);
+
+/* As a lone process would, so that a shell's loop ends too. A container's first process survives it, and gets
+ * the exit status. */
+int iso_die_of_signal(int number);
 
 /* The width of the terminal that standard error ends at, through the launcher too; 0 if it is none. */
 int iso_terminal_columns(void);

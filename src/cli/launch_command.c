@@ -3,6 +3,7 @@
 #include "cli/launch_health.h"
 #include "cli/launch_pulse.h"
 #include "cli/launch_relay.h"
+#include "core/file.h"
 #include "core/memory.h"
 
 #include <fcntl.h>
@@ -93,10 +94,7 @@ static void ask_version(char *mpirun, char *text, size_t capacity) {
         posix_spawn_file_actions_destroy(&actions);
     }
     close(ends[1]);
-    size_t used = 0;
-    for (ssize_t size; (size = read(ends[0], text + used, capacity - 1 - used)) > 0;)
-        used += (size_t)size;
-    text[used] = '\0';
+    iso_read_text(ends[0], text, capacity);
     close(ends[0]);
     if (child > 0)
         waitpid(child, NULL, 0);

@@ -55,8 +55,8 @@ void iso_health_hear(iso_health *health, const char *note) {
         snprintf(sender->host, sizeof sender->host, "%.*s", (int)strcspn(text, "."), text);
     sender->started = true;
     sender->heard_at = note[0] == ISO_NOTE_LEFT ? INFINITY : fmax(sender->heard_at, health->now);
-    health->began |= note[0] == ISO_NOTE_BEGAN;
-    health->saved |= note[0] == ISO_NOTE_SAVED;
+    health->began |= note[0] == ISO_NOTE_BEGAN && rank == 0;
+    health->saved |= note[0] == ISO_NOTE_SAVED && rank == 0;
     if (health->lost)
         return;
     health->finished |= note[0] == ISO_NOTE_LEFT && rank == 0 && strcmp(text, "0") == 0;

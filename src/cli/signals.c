@@ -1,6 +1,7 @@
 #include "cli/signals.h"
 
 #include "cli/launch.h"
+#include "cli/replica.h"
 #include "core/clock.h"
 #include "core/memory.h"
 
@@ -22,6 +23,7 @@ enum {
 static iso_stop stop;
 static sem_t requested;
 static atomic_llong first_milliseconds;
+static atomic_int first_number;
 
 static void handle(int number) {
     int saved = errno;
@@ -29,6 +31,7 @@ static void handle(int number) {
     clock_gettime(CLOCK_MONOTONIC, &time);
     long long now = time.tv_sec * 1000LL + time.tv_nsec / 1000000, first = 0;
     if (atomic_compare_exchange_strong(&first_milliseconds, &first, now)) {
+        atomic_store(&first_number, number);
         atomic_store(&stop.requested, true);
         sem_post(&requested);
     } else if (number == SIGINT && now - first >= REPEAT_MILLISECONDS) {
@@ -45,9 +48,15 @@ static void *end_start_up(void *unused) {
     iso_sleep_seconds(START_UP_SECONDS);
     if (atomic_load(&stop.heeded))
         return unused;
-    if (iso_group_speaks(NULL))
+    if (iso_replica_attempt() > 0)
+        iso_replica_note_ending(EXIT_STOPPED, ISO_STOPPED_EARLY);
+    else if (iso_group_speaks(NULL))
         fputs("isotrain: " ISO_STOPPED_EARLY "\n", stderr);
     _exit(iso_launch_end(EXIT_STOPPED));
+}
+
+int iso_signals_first(void) {
+    return atomic_load(&first_number);
 }
 
 /* Signals that the caller ignores, as nohup does with HUP, stay ignored. */

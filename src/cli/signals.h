@@ -8,4 +8,7 @@
  * process at once. The result lives as long as the process. */
 iso_stop *iso_signals_watch(void);
 
+/* The signal that asked this process to stop, or 0. */
+int iso_signals_first(void);
+
 #endif

@@ -93,9 +93,16 @@ static void tell_hosts(sentence *line, const iso_hosts *hosts) {
         say(line, "; leaving out %s after repeated failures", names);
 }
 
-/* Once the run folder is set up, these flags would throw away the work that a restart is to save.
- * The parser takes no word that starts with "--" as a value. */
-static bool drop_one_time_flags(char **argv) {
+char **iso_copy_words(char *const *argv) {
+    size_t words = 0;
+    while (argv[words])
+        words++;
+    char **copy = iso_allocate(words + 1, sizeof *copy);
+    return copy ? memcpy(copy, argv, words * sizeof *argv) : NULL;
+}
+
+/* The parser takes no word that starts with "--" as a value. */
+bool iso_drop_one_time_flags(char **argv) {
     char **kept = argv;
     bool flags_ended = false;
     for (; *argv; argv++) {
@@ -127,6 +134,16 @@ static iso_status give_up(const sentence *line, iso_error *error) {
                     launch.message + strcspn(launch.message, "\n"));
 }
 
+void iso_explain_giving_up(int allowed, bool flags_dropped, char text[ISO_GIVING_UP_BYTES]) {
+    char reason[96] = "distribute.restarts is 0";
+    if (allowed > 0)
+        snprintf(reason, sizeof reason,
+                 "giving up after %d restart%s without a new checkpoint (distribute.restarts)", allowed,
+                 allowed == 1 ? "" : "s");
+    snprintf(text, ISO_GIVING_UP_BYTES, "; %s; the same command%s goes on from the last checkpoint", reason,
+             flags_dropped ? " without --fresh or --from" : "");
+}
+
 /* ISO_OK when the next attempt is ready. */
 static iso_status recover(supervisor *job, const iso_health *health, iso_error *error) {
     int allowed = job->settings->restarts;
@@ -135,13 +152,9 @@ static iso_status recover(supervisor *job, const iso_health *health, iso_error *
     if (health->saved)
         job->restarts = 0;
     if (job->restarts++ >= allowed) {
-        if (allowed == 0)
-            say(&line, "; distribute.restarts is 0");
-        else
-            say(&line, "; giving up after %d restart%s without a new checkpoint (distribute.restarts)",
-                allowed, allowed == 1 ? "" : "s");
-        say(&line, "; the same command%s goes on from the last checkpoint",
-            job->one_time_flags_dropped ? " without --fresh or --from" : "");
+        char advice[ISO_GIVING_UP_BYTES];
+        iso_explain_giving_up(allowed, job->one_time_flags_dropped, advice);
+        say(&line, "%s", advice);
         return give_up(&line, error);
     }
     if (!find_hosts(&job->hosts, job->settings->timeout_seconds)) {
@@ -176,7 +189,7 @@ static iso_status attempt(supervisor *job, int *exit_status, bool *again, iso_er
     iso_status status = iso_launch(&options, job->argv, exit_status, error);
     if (status && health->lost) {
         if (health->began)
-            job->one_time_flags_dropped |= drop_one_time_flags(job->argv);
+            job->one_time_flags_dropped |= iso_drop_one_time_flags(job->argv);
         status = recover(job, health, error);
         *again = !status;
     }
@@ -193,13 +206,9 @@ static void heed_stop_signals(void) {
 }
 
 static iso_status prepare(supervisor *job, char *const *argv, iso_error *error) {
-    size_t words = 0;
-    while (argv[words])
-        words++;
-    job->argv = iso_allocate(words + 1, sizeof *job->argv);
+    job->argv = iso_copy_words(argv);
     if (!job->argv)
         return iso_fail_memory(error);
-    memcpy(job->argv, argv, words * sizeof *argv);
     if (getrandom(&job->token, sizeof job->token, 0) != sizeof job->token)
         return iso_fail(error, ISO_ERROR_IO, "the system gives no random numbers: %s", strerror(errno));
     iso_status status = iso_hosts_read(&job->settings->launch, &job->hosts, error);

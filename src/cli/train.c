@@ -86,7 +86,9 @@ static iso_status train(void *context, const iso_workers *workers, iso_error *er
                 : summary.ended_by == ISO_END_EPOCHS  ? "epochs"
                                                       : "patience with --accept-changes");
     status = workers->rank == 0 ? print_summary(job, &summary, error) : ISO_OK;
-    return iso_group_agree(workers->group, status, error);
+    /* Others may have ended by now, so rank 0 must not fail for a peer that it loses here. */
+    iso_status agreed = iso_group_agree(workers->group, status, error);
+    return workers->rank == 0 && !status ? ISO_OK : agreed;
 }
 
 static int run(const iso_arguments *arguments) {

@@ -104,6 +104,8 @@ static iso_status read_pools(iso_cluster *cluster, json_t *listed, json_t **memb
         size_t row = 0, count = json_array_size(addresses);
         if (find_pool(name, &row, error))
             return ISO_ERROR_USAGE;
+        if (json_is_null(addresses) || (json_is_array(addresses) && count == 0))
+            continue;
         bool sound = json_is_array(addresses) && count <= SIZE_MOST;
         for (size_t i = 0; sound && i < count; i++)
             sound = json_is_string(json_array_get(addresses, i));
@@ -179,7 +181,9 @@ static iso_status read_description(iso_cluster *cluster, json_t *root, iso_error
             mix(cluster, json_string_value(json_array_get(members[role], i)));
         mix(cluster, "end of a pool");
     }
-    mix(cluster, json_string_value(json_object_get(task, "trial")));
+    json_t *trial = json_object_get(task, "trial");
+    mix(cluster, json_string_value(trial));
+    cluster->key += (uint64_t)json_integer_value(trial);
     return status;
 }
 
@@ -207,15 +211,40 @@ static iso_status read_any(iso_cluster *cluster, iso_error *error) {
     return ranked ? read_ranks(cluster, error) : ISO_OK;
 }
 
+static iso_status read_process(iso_cluster *cluster, iso_error *error) {
+    const char *index = variable(ISO_REPLICA_PROCESS_VARIABLE),
+               *count = variable(ISO_REPLICA_PROCESSES_VARIABLE);
+    cluster->processes = 1;
+    if (!index || !count)
+        return ISO_OK;
+    iso_status status = read_number(ISO_REPLICA_PROCESSES_VARIABLE, count, 1, ISO_REPLICA_PROCESSES_MOST,
+                                    &cluster->processes, error);
+    return status ? status
+                  : read_number(ISO_REPLICA_PROCESS_VARIABLE, index, 0, cluster->processes - 1,
+                                &cluster->process, error);
+}
+
+uint64_t iso_cluster_job_name(void) {
+    const char *name = variable("ISOTRAIN_JOB_ID"), *platform = variable("CLOUD_ML_JOB_ID");
+    if (!name && !platform)
+        return 0;
+    iso_cluster named = {0};
+    mix(&named, name ? name : platform);
+    mix(&named, name ? NULL : variable("CLOUD_ML_TRIAL_ID"));
+    return named.key;
+}
+
 iso_status iso_cluster_from_environment(iso_cluster *cluster, iso_error *error) {
     const char *port = variable("ISOTRAIN_PORT");
     *cluster = (iso_cluster){.size = 1};
     iso_status status = read_any(cluster, error);
     if (!status && cluster->size > 1 && port)
         status = read_number("ISOTRAIN_PORT", port, 1, PORT_MOST, &cluster->port, error);
-    mix(cluster, variable("ISOTRAIN_JOB"));
+    if (!status)
+        status = read_process(cluster, error);
+    cluster->key ^= iso_cluster_job_name();
     if (status)
-        *cluster = (iso_cluster){.size = 1};
+        *cluster = (iso_cluster){.size = 1, .processes = 1};
     return status;
 }
 

@@ -17,9 +17,18 @@ typedef enum {
     ISO_POOLS,
 } iso_pool_role;
 
+enum {
+    ISO_REPLICA_PROCESSES_MOST = 1024
+};
+
+/* Set by a replica for the processes that it starts: which one this is, and their number. */
+#define ISO_REPLICA_PROCESS_VARIABLE "ISOTRAIN_REPLICA_PROCESS"
+#define ISO_REPLICA_PROCESSES_VARIABLE "ISOTRAIN_REPLICA_PROCESSES"
+
 typedef struct {
-    int rank, size;
-    char host[256]; /* where rank 0 listens */
+    int rank, size;         /* of the replicas */
+    int process, processes; /* within this replica */
+    char host[256];         /* where rank 0 listens */
     int port;
     uint64_t key;                      /* the same in all processes of one job */
     const char *pool_names[ISO_POOLS]; /* static; NULL for a pool that there is not */
@@ -30,6 +39,9 @@ typedef struct {
 
 /* Without such variables, and after a failure, the size is 1. */
 iso_status iso_cluster_from_environment(iso_cluster *cluster, iso_error *error);
+
+/* A hash of the name that the user or the platform has given the job, which outlasts its restarts; or 0. */
+uint64_t iso_cluster_job_name(void);
 
 /* "rank 2", or "rank 2 (workerpool1-1)" */
 void iso_cluster_name_rank(const iso_cluster *cluster, int rank, char *text, size_t capacity);

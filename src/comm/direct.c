@@ -13,6 +13,8 @@
 
 #define MODULE_NAME "isotrain-ucx.so"
 
+static bool all_came;
+
 /* Merely loading UCX takes these signals from the program. */
 static void *load_keeping_handlers(const char *path) {
     static const int numbers[] = {SIGHUP, SIGILL, SIGSEGV, SIGBUS, SIGFPE};
@@ -46,13 +48,13 @@ static iso_status prepare(const iso_cluster *cluster, const iso_transport **tran
     if (!found || found->version != ISO_TRANSPORT_VERSION || !found->prepare)
         return iso_fail(error, ISO_ERROR_UNSUPPORTED,
                         "%s is not the UCX module of this isotrain; build it again", path);
-    if (!found->prepare(cluster->rank, cluster->size, iso_host_is_loopback(cluster->host), address))
+    if (!found->prepare(cluster->size * cluster->processes, iso_host_is_loopback(cluster->host), address))
         return iso_fail(error, ISO_ERROR_UNSUPPORTED, "UCX did not start: %s", found->reason());
     return ISO_OK;
 }
 
 iso_status iso_direct_open(const iso_cluster *cluster, double timeout_seconds,
-                           const iso_transport **transport, iso_error *error) {
+                           const iso_transport **transport, int *rank, int *size, iso_error *error) {
     static atomic_bool used;
     if (atomic_exchange(&used, true))
         return iso_fail(error, ISO_ERROR_USAGE, ISO_JOINS_ONCE);
@@ -63,16 +65,24 @@ iso_status iso_direct_open(const iso_cluster *cluster, double timeout_seconds,
     pthread_sigmask(SIG_SETMASK, &all, &before);
     iso_status status = prepare(cluster, transport, &address, error);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    char *table = NULL;
-    size_t stride = 0;
+    iso_roster roster = {0};
     if (!status)
-        status = iso_rendezvous(cluster, &address, timeout_seconds, &table, &stride, error);
-    if (!status && !(*transport)->connect(table, stride, timeout_seconds))
+        status = iso_rendezvous(cluster, &address, timeout_seconds, &roster, error);
+    if (!status)
+        all_came = true;
+    if (!status &&
+        !(*transport)->connect(roster.rank, roster.size, roster.addresses, roster.stride, timeout_seconds))
         status =
             iso_fail(error, ISO_ERROR_COMM,
                      "all %d processes have started, but UCX does not connect rank %d to them (%s); name "
                      "the network that they share in UCX_NET_DEVICES, and open its ports",
-                     cluster->size, cluster->rank, (*transport)->reason());
-    free(table);
+                     roster.size, roster.rank, (*transport)->reason());
+    *rank = roster.rank;
+    *size = roster.size;
+    free(roster.addresses);
     return status;
+}
+
+bool iso_direct_all_came(void) {
+    return all_came;
 }

@@ -7,6 +7,9 @@
 
 /* Collective, once in the life of a process. The transport's own `close` ends it. */
 iso_status iso_direct_open(const iso_cluster *cluster, double timeout_seconds,
-                           const iso_transport **transport, iso_error *error);
+                           const iso_transport **transport, int *rank, int *size, iso_error *error);
+
+/* True once the rendezvous has succeeded: a peer that is missed after that has been lost. */
+bool iso_direct_all_came(void);
 
 #endif

@@ -22,12 +22,8 @@ typedef struct {
 /* Set when the start timed out: no group exists then, and rank 0 may be the one that is missing. */
 static bool start_timed_out;
 
-static iso_status create(int size, iso_group **result, iso_error *error) {
-    iso_group *group = *result = iso_allocate(1, sizeof *group);
-    if (!group)
-        return iso_fail_memory(error);
+static iso_status make_room(iso_group *group, int size, iso_error *error) {
     group->size = size;
-    group->timeout_seconds = ISO_GROUP_TIMEOUT_SECONDS;
     group->peers = iso_allocate((size_t)size, sizeof *group->peers);
     if (!group->peers)
         return iso_fail_memory(error);
@@ -194,12 +190,15 @@ static iso_status connect_directly(iso_group *group, const iso_job *job, iso_err
     if (job->cluster.evaluator)
         return iso_fail(error, ISO_ERROR_USAGE, ISO_EVALUATOR_IDLE);
     if (job->size == 1)
-        return ISO_OK;
+        return make_room(group, 1, error);
     const iso_transport *transport = NULL;
-    iso_status status = iso_direct_open(&job->cluster, group->timeout_seconds, &transport, error);
+    int size = 0;
+    iso_status status =
+        iso_direct_open(&job->cluster, group->timeout_seconds, &transport, &group->rank, &size, error);
+    if (status == ISO_OK)
+        status = make_room(group, size, error);
     if (status != ISO_OK)
         return status;
-    group->rank = job->rank;
     group->direct = true;
     group->own_log = !job->cluster.torchrun;
     group->servers = job->cluster.pool_sizes[ISO_POOL_SERVERS];
@@ -209,13 +208,13 @@ static iso_status connect_directly(iso_group *group, const iso_job *job, iso_err
 }
 
 static iso_status join(const iso_job *job, double timeout_seconds, iso_group **result, iso_error *error) {
-    iso_group *group = NULL;
-    iso_status status = create(job->size, &group, error);
-    if (status == ISO_OK)
-        group->timeout_seconds = timeout_seconds;
-    if (status == ISO_OK && job->launcher == ISO_LAUNCHER_DIRECT)
-        status = connect_directly(group, job, error);
-    else if (status == ISO_OK && job->size > 1)
+    iso_group *group = *result = iso_allocate(1, sizeof *group);
+    if (!group)
+        return iso_fail_memory(error);
+    group->timeout_seconds = timeout_seconds;
+    bool direct = job->launcher == ISO_LAUNCHER_DIRECT;
+    iso_status status = direct ? connect_directly(group, job, error) : make_room(group, job->size, error);
+    if (status == ISO_OK && !direct && job->size > 1)
         status = connect_job(group, job, error);
     if (status == ISO_OK) {
         status = meet(group, job, error);
@@ -258,7 +257,9 @@ iso_start_kind iso_group_start_kind(void) {
     iso_job job = iso_job_from_environment();
     if (job.launcher != ISO_LAUNCHER_DIRECT)
         return ISO_START_LAUNCHED;
-    return job.cluster.evaluator ? ISO_START_EVALUATOR : ISO_START_DIRECT;
+    if (job.cluster.evaluator)
+        return ISO_START_EVALUATOR;
+    return job.size > 1 && !job.cluster.torchrun ? ISO_START_REPLICA : ISO_START_DIRECT;
 }
 
 int iso_group_servers(const iso_group *group) {

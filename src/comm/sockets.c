@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <math.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -29,6 +30,15 @@ bool iso_socket_await(int descriptor, short events, double deadline) {
         if (iso_clock_seconds() >= deadline)
             return false;
     return true;
+}
+
+/* A machine that vanishes closes no connection. This ends one within ten seconds, so that neither end still
+ * counts on the other when that replica comes back. Accepted connections inherit it. */
+static void keep_alive(int descriptor) {
+    setsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, &(int){2}, sizeof(int));
+    setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, &(int){1}, sizeof(int));
+    setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPCNT, &(int){6}, sizeof(int));
 }
 
 static bool start_listening(int descriptor, const struct addrinfo *address) {
@@ -66,6 +76,8 @@ static int open_socket(const char *host, int port, const double *deadline, const
     }
     for (const struct addrinfo *at = found; at && descriptor < 0 && fault != EADDRINUSE; at = at->ai_next) {
         descriptor = socket(at->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (descriptor >= 0)
+            keep_alive(descriptor);
         if (descriptor >= 0 &&
             (deadline ? reach(descriptor, at, *deadline) : start_listening(descriptor, at)))
             break;

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum {
-    ISO_TRANSPORT_VERSION = 2,
+    ISO_TRANSPORT_VERSION = 3,
     ISO_ANY_PEER = -1,
     ISO_MESSAGE_MAX_BYTES = 1 << 30
 };
@@ -54,8 +54,8 @@ typedef struct {
     /* A transport that a launcher introduces to its peers has the first, and any other the next three.
      * Rank r's address is at `addresses + r * stride`. */
     bool (*open)(int *rank, int *size);
-    bool (*prepare)(int rank, int size, bool loopback, iso_address *address);
-    bool (*connect)(const char *addresses, size_t stride, double seconds);
+    bool (*prepare)(int expected_size, bool loopback, iso_address *address);
+    bool (*connect)(int rank, int size, const char *addresses, size_t stride, double seconds);
     bool (*is_lost)(int peer);
     void (*close)(void);
     iso_transfer_state (*start_send)(iso_transfer *transfer, int peer, iso_channel channel, const void *bytes,

@@ -2,10 +2,13 @@
 
 #include "core/memory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define SCHEME "gs://"
@@ -49,4 +52,29 @@ bool iso_is_in_bucket(const char *path) {
     char mount[PATH_MAX], real[PATH_MAX];
     return realpath(mount_point(), mount) && realpath(path, real) &&
            strncmp(real, mount, strlen(mount)) == 0 && real[strlen(mount)] == '/';
+}
+
+static int is_entry(const struct dirent *entry) {
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+/* A folder that no object stands for is gone with its last file. */
+bool iso_bucket_move(const char *from, const char *to) {
+    struct stat facts;
+    if (lstat(from, &facts) != 0 || !S_ISDIR(facts.st_mode))
+        return rename(from, to) == 0;
+    struct dirent **entries = NULL;
+    int count = mkdir(to, 0777) == 0 ? scandir(from, &entries, is_entry, alphasort) : -1;
+    bool moved = count >= 0;
+    for (int i = 0; moved && i < count; i++) {
+        char *source = iso_format("%s/%s", from, entries[i]->d_name);
+        char *target = iso_format("%s/%s", to, entries[i]->d_name);
+        moved = source && target && iso_bucket_move(source, target);
+        free(source);
+        free(target);
+    }
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free(entries);
+    return moved && (rmdir(from) == 0 || errno == ENOENT);
 }

@@ -18,4 +18,8 @@ iso_status iso_bucket_resolve(const char *path, char **local, iso_error *error);
 /* For a local path that exists. */
 bool iso_is_in_bucket(const char *path);
 
+/* Renames a file, or moves a folder's files one by one in the order of their names. False, with errno set, if
+ * it fails. */
+bool iso_bucket_move(const char *from, const char *to);
+
 #endif

@@ -124,6 +124,19 @@ bool iso_write_all(int descriptor, const void *bytes, size_t size) {
     return true;
 }
 
+void iso_read_text(int descriptor, char *text, size_t capacity) {
+    size_t used = 0;
+    for (ssize_t size; (size = read(descriptor, text + used, capacity - 1 - used)) > 0;)
+        used += (size_t)size;
+    text[used] = '\0';
+}
+
+void iso_close_all(const int *descriptors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+}
+
 iso_status iso_atomic_file_write(iso_atomic_file *file, const void *bytes, size_t size, iso_error *error) {
     return iso_write_all(file->descriptor, bytes, size) ? ISO_OK : fail_system(error, "write", file->path);
 }

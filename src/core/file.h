@@ -14,6 +14,12 @@ iso_status iso_file_read(const char *path, size_t limit_bytes, char **bytes, siz
 /* Repeats write() until all is written. False, with errno set, if it fails. */
 bool iso_write_all(int descriptor, const void *bytes, size_t size);
 
+/* Reads until the end, or until `text` is full, and ends it with a NUL. */
+void iso_read_text(int descriptor, char *text, size_t capacity);
+
+/* Passes over those below 0. */
+void iso_close_all(const int *descriptors, size_t count);
+
 /* Creates the folder and its parents. */
 iso_status iso_folder_create(const char *path, iso_error *error);
 

@@ -1,5 +1,6 @@
 #include "train/claim.h"
 
+#include "comm/cluster.h"
 #include "core/bucket.h"
 #include "core/clock.h"
 #include "core/memory.h"
@@ -33,7 +34,8 @@ typedef struct {
 } attempt;
 
 typedef struct {
-    attempt launch, slurm;
+    attempt launch, slurm, torchrun;
+    attempt named; /* by the user or a platform, neither of which counts its attempts */
 } identity;
 
 typedef struct {
@@ -55,6 +57,11 @@ static identity own_identity(void) {
     if (*job)
         self.slurm = (attempt){XXH3_64bits_withSeed(job, strlen(job), XXH3_64bits(task, strlen(task))),
                                strtoull(variable("SLURM_RESTART_COUNT"), NULL, 10)};
+    const char *run = variable("TORCHELASTIC_RUN_ID");
+    if (*run)
+        self.torchrun = (attempt){XXH3_64bits(run, strlen(run)),
+                                  strtoull(variable("TORCHELASTIC_RESTART_COUNT"), NULL, 10)};
+    self.named.job = iso_cluster_job_name();
     return self;
 }
 
@@ -76,7 +83,7 @@ static int64_t newest(DIR *generations) {
  * at all. There every owner looks dead, and the newer job replaces the older. */
 static owner read_owner(DIR *generations, int64_t generation) {
     owner found = {0};
-    char name[64], text[128] = "";
+    char name[64], text[256] = "";
     snprintf(name, sizeof name, "%" PRId64 "/begun", generation);
     found.begun = faccessat(dirfd(generations), name, F_OK, 0) == 0;
     snprintf(name, sizeof name, "%" PRId64 "/owner", generation);
@@ -86,7 +93,8 @@ static owner read_owner(DIR *generations, int64_t generation) {
     found.alive = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     if (read(file, text, sizeof text - 1) > 0) {
         char *at = text;
-        attempt *parts[] = {&found.identity.launch, &found.identity.slurm};
+        attempt *parts[] = {&found.identity.launch, &found.identity.slurm, &found.identity.torchrun,
+                            &found.identity.named};
         for (size_t i = 0; i < ISO_COUNT(parts); i++) {
             parts[i]->job = strtoull(at, &at, 10);
             parts[i]->attempt = strtoull(at, &at, 10);
@@ -153,8 +161,10 @@ static bool install(DIR *generations, const char *unique, const identity *self, 
     if (claim->lock < 0)
         return false;
     flock(claim->lock, LOCK_EX | LOCK_NB);
-    return dprintf(claim->lock, "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", self->launch.job,
-                   self->launch.attempt, self->slurm.job, self->slurm.attempt) > 0 &&
+    return dprintf(claim->lock,
+                   "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
+                   self->launch.job, self->launch.attempt, self->slurm.job, self->slurm.attempt,
+                   self->torchrun.job, self->torchrun.attempt, self->named.job) > 0 &&
            fsync(claim->lock) == 0 && (!claim->begun || create_mark(folder, unique)) &&
            (claim->in_bucket || renameat(folder, unique, folder, number) == 0);
 }
@@ -164,7 +174,29 @@ static iso_status fail_writing(const char *folder, int cause, iso_error *error) 
                     folder, strerror(cause));
 }
 
-static iso_status contend(DIR *generations, const char *folder, iso_claim *claim, iso_error *error) {
+/* Locks do not leave a bucket's mount. Only a name tells another job from this one after a kill. */
+static iso_status heed_lease(const char *folder, int64_t generation, const identity *self,
+                             const identity *other, iso_error *error) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/.generations/%" PRId64, folder, generation);
+    int seconds = self->named.job == other->named.job ? 0 : iso_lease_seconds_left(path);
+    if (seconds == 0)
+        return ISO_OK;
+    return iso_fail(error, ISO_ERROR_COMM,
+                    "another job is using %s; wait for it, or choose another folder (if it was killed, the "
+                    "folder is free in %d s)",
+                    folder, seconds);
+}
+
+/* These tell a restart less surely, so they never take the folder from an owner that lives. One job may run
+ * several commands in turn, so a name counts only until the run has finished. */
+static bool restarts(const identity *self, const identity *other, bool finished) {
+    return follows(self->torchrun, other->torchrun) ||
+           (self->named.job != 0 && self->named.job == other->named.job && !finished);
+}
+
+static iso_status contend(DIR *generations, const char *folder, bool finished, iso_claim *claim,
+                          iso_error *error) {
     identity self = own_identity();
     uint64_t random = 0;
     char unique[32];
@@ -182,8 +214,10 @@ static iso_status contend(DIR *generations, const char *folder, iso_claim *claim
             iso_sleep_seconds(TRY_SECONDS);
             continue;
         }
+        if (!succeeds && heed_lease(folder, last, &self, &other.identity, error))
+            return ISO_ERROR_COMM;
         claim->generation = last + 1;
-        claim->begun = succeeds && other.begun;
+        claim->begun = other.begun && (succeeds || restarts(&self, &other.identity, finished));
         bool installed = install(generations, unique, &self, claim);
         int cause = errno;
         /* A process that slept since it looked may have taken a number that others have already passed. */
@@ -200,7 +234,7 @@ static iso_status contend(DIR *generations, const char *folder, iso_claim *claim
                     folder);
 }
 
-iso_status iso_claim_take(const char *folder, iso_claim *claim, iso_error *error) {
+iso_status iso_claim_take(const char *folder, bool finished, iso_claim *claim, iso_error *error) {
     *claim = (iso_claim){.lock = -1, .in_bucket = iso_is_in_bucket(folder)};
     if (strlen(folder) > FOLDER_BYTES_MOST)
         return iso_fail(error, ISO_ERROR_USAGE, "the path %.60s... is too long", folder);
@@ -209,15 +243,21 @@ iso_status iso_claim_take(const char *folder, iso_claim *claim, iso_error *error
     DIR *generations = mkdir(path, 0777) == 0 || errno == EEXIST ? opendir(path) : NULL;
     if (!generations)
         return fail_writing(folder, errno, error);
-    iso_status status = contend(generations, folder, claim, error);
+    iso_status status = contend(generations, folder, finished, claim, error);
     closedir(generations);
     if (status)
         return status;
     claim->staging = iso_format("%s/%" PRId64, path, claim->generation);
-    return claim->staging ? ISO_OK : iso_fail_memory(error);
+    if (!claim->staging)
+        return iso_fail_memory(error);
+    if (!claim->in_bucket || iso_cluster_job_name() == 0)
+        return ISO_OK;
+    claim->lease = iso_lease_take(claim->staging);
+    return claim->lease ? ISO_OK : fail_writing(folder, errno, error);
 }
 
 void iso_claim_release(iso_claim *claim) {
+    iso_lease_release(claim->lease);
     if (claim->lock >= 0)
         close(claim->lock);
     free(claim->staging);

@@ -7,6 +7,7 @@
 #define ISO_TRAIN_CLAIM_H
 
 #include "core/error.h"
+#include "train/lease.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -15,13 +16,15 @@ typedef struct {
     char *staging; /* FOLDER/.generations/N */
     int64_t generation;
     int lock;
-    bool in_bucket; /* where renames are not to be trusted (core/bucket.h), and the fence is weaker */
-    bool begun;     /* an earlier attempt of this same job got as far as iso_claim_begin */
+    iso_lease *lease; /* of a named job in a bucket */
+    bool in_bucket;   /* where renames are not to be trusted (core/bucket.h), and the fence is weaker */
+    bool begun;       /* an earlier attempt of this same job got as far as iso_claim_begin */
 } iso_claim;
 
 /* The folder must exist. Fails with ISO_ERROR_COMM while another job owns it. A later attempt of the owner's
- * own job, as ISOTRAIN_LAUNCH or SLURM tell, takes it over. Release `claim` after a failure too. */
-iso_status iso_claim_take(const char *folder, iso_claim *claim, iso_error *error);
+ * own job, as ISOTRAIN_LAUNCH or SLURM tell, takes it over. `finished`: the folder holds a whole run.
+ * Release `claim` after a failure too. */
+iso_status iso_claim_take(const char *folder, bool finished, iso_claim *claim, iso_error *error);
 void iso_claim_release(iso_claim *claim);
 
 /* Tells later attempts of this job that the folder's files are the job's own, whatever --fresh says. */

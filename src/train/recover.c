@@ -1,6 +1,7 @@
 /* Before the build: rank 0 takes the folders, finds the checkpoint to go on from, and sends it to all. */
 #include "train/trainer.h"
 
+#include "comm/cluster.h"
 #include "core/file.h"
 #include "core/memory.h"
 #include "train/torn.h"
@@ -150,6 +151,9 @@ static iso_status find_origin(iso_trainer *trainer, iso_error *error) {
         return status;
     trainer->fresh = options->fresh && !(trainer->folder && trainer->folder->claim.begun) &&
                      !(trainer->mirror && trainer->mirror->claim.begun);
+    if (options->fresh && !trainer->fresh && iso_cluster_job_name())
+        iso_trainer_warn(trainer, "a job of this name (ISOTRAIN_JOB_ID or CLOUD_ML_JOB_ID) began the run, so "
+                                  "--fresh does not act again");
     status = trainer->fresh ? ISO_OK : read_own(trainer, error);
     return !status && options->from ? read_parent(trainer, error) : status;
 }

@@ -1,5 +1,6 @@
 #include "train/run_folder.h"
 
+#include "core/bucket.h"
 #include "core/file.h"
 #include "core/memory.h"
 #include "train/torn.h"
@@ -188,7 +189,7 @@ static iso_status move_aside(iso_run_folder *folder, const bool *held, iso_error
         char *from = iso_run_file_path(guarded, file), *to = iso_run_file_path(folder->moved_to, file);
         if (!from || !to)
             status = iso_fail_memory(error);
-        else if (held[file] && rename(from, to) != 0)
+        else if (held[file] && !(folder->claim.in_bucket ? iso_bucket_move(from, to) : rename(from, to) == 0))
             status = iso_fail(error, ISO_ERROR_IO, "cannot move %s to %s: %s", folder->paths[file], to,
                               strerror(errno));
         free(from);
@@ -230,9 +231,11 @@ iso_status iso_run_folder_claim(const char *path, iso_run_folder **folder, iso_e
         return iso_fail_memory(error);
     claimed->claim.lock = -1;
     claimed->path = strdup(path);
-    iso_status status = claimed->path ? iso_folder_create(path, error) : iso_fail_memory(error);
+    char *summary = iso_run_file_path(path, ISO_RUN_SUMMARY);
+    iso_status status = claimed->path && summary ? iso_folder_create(path, error) : iso_fail_memory(error);
     if (!status)
-        status = iso_claim_take(path, &claimed->claim, error);
+        status = iso_claim_take(path, access(summary, F_OK) == 0, &claimed->claim, error);
+    free(summary);
     for (int file = 0; !status && file < ISO_RUN_FILES; file++) {
         claimed->paths[file] = iso_run_file_path(path, file);
         claimed->staged[file] = iso_run_file_path(claimed->claim.staging, file);

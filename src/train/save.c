@@ -107,6 +107,8 @@ iso_status iso_trainer_save(iso_trainer *trainer, iso_error *error) {
         status = iso_trainer_flush(trainer, error);
     if (!status)
         status = take_snapshot(trainer, error);
+    if (!status && trainer->workers->rank > 0)
+        trainer->observer.saved(trainer->observer.context, trainer->saves == 0);
     trainer->saved_at = iso_accounts_charge(&trainer->accounts, ISO_SPENT_CHECKPOINTS, started);
     iso_trace_add(trainer->accounts.trace, ISO_SPAN_CHECKPOINT, 0, trainer->state.step, started,
                   trainer->saved_at);

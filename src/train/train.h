@@ -33,14 +33,15 @@ typedef struct {
     double learning_rate;
 } iso_run_outline;
 
-/* Called on rank 0 only. The arguments are borrowed for the call. */
+/* Called on rank 0 only, except `saved`. The arguments are borrowed for the call. */
 typedef struct {
     void *context;
     void (*started)(void *context, const iso_run_outline *outline);
     void (*warned)(void *context, const char *message);
     void (*stepped)(void *context, const iso_step_record *record);
     void (*validated)(void *context, int64_t step, int64_t epoch, const iso_result *result, bool best);
-    /* A checkpoint is complete. The `first` of a launch holds no new work. */
+    /* A checkpoint is complete; on other ranks, it is being written. The `first` of a launch holds no new
+     * work. */
     void (*saved)(void *context, bool first);
     void (*noted)(void *context, const char *message); /* a sentence on where the first weights come from */
 } iso_observer;

@@ -4,9 +4,11 @@ import json
 import os
 import random
 import socket
+from pathlib import Path
 
 import pytest
 from checkpoint_support import wait_until
+from jobs import state_and_parent
 from support import BUILD, ISOTRAIN, Run, finish, set_flags, start
 
 HOST = "127.0.0.1"
@@ -22,6 +24,7 @@ OUTER = (
     "WORLD_SIZE",
     "CLUSTER_SPEC",
     "TF_CONFIG",
+    "CLOUD_ML_",
 )
 
 needs_ucx = pytest.mark.skipif(not os.path.exists(MODULE), reason="UCX is not installed")
@@ -68,6 +71,11 @@ def wait_for_listener(port, process):
 
 def wait_for_guests(port, count, process):
     wait_until(lambda: connections(port, "01") == count, process)
+
+
+def processes_of(replica):
+    pids = sorted(int(path.name) for path in Path("/proc").glob("[0-9]*"))
+    return [pid for pid in pids if state_and_parent(pid)[1] == replica.pid]
 
 
 class Replicas:

@@ -5,10 +5,12 @@ import os
 import shutil
 import signal
 import socket
+import time
+from pathlib import Path
 
 import pytest
 import yaml
-from checkpoint_support import assert_same_run, saved_steps, wait_until, with_fault, write_recipe
+from checkpoint_support import assert_same_run, contents, saved_steps, wait_until, with_fault, write_recipe
 from comm_tools import CHECK, needs_mpi
 from replica_support import (
     HOST,
@@ -84,13 +86,13 @@ def test_ranks_start_in_any_order_and_strangers_do_no_harm(replicas, local, port
     wait_for_guests(port, 1, primary)
     with socket.create_connection((HOST, port)), socket.create_connection((HOST, port)) as talker:
         talker.sendall(b"GET / HTTP/1.0\r\n\r\n")
-        twin, larger, named, leader = start(1), start(2, size=4), start(2, ISOTRAIN_JOB="other"), start(0)
+        twin, larger, named, leader = start(1), start(2, size=4), start(2, ISOTRAIN_JOB_ID="other"), start(0)
         assert "rank 1 has already joined" in ending(twin, 2)
         assert "belongs to another job" in ending(larger, 2)
         assert "belongs to another job" in ending(named, 2)
         assert f"cannot listen on port {port}" in ending(leader, 2)
         early.kill()
-        early.wait()
+        early.communicate()
         run = finished_run(tmp_path / "run", primary, [start(2), start(1)])
     assert_same_run(run, local)
     assert run.summary["processes"] == 3
@@ -104,13 +106,16 @@ def test_replicas_with_reducers_resume_by_themselves_after_a_kill(replicas, loca
             variables = pooled(port, POOLS, *TASKS[rank]) | on_vertex(
                 bucket, **(primary if rank == 0 else {})
             )
-            started[rank] = replicas.start(variables, settings=["checkpoint.every=4"])
+            started[rank] = replicas.start(
+                variables, settings=["checkpoint.every=4", "distribute.restarts=1"]
+            )
         return [started[rank] for rank in range(len(TASKS))]
 
     primary, *others = start_all([3, 1, 0, 2], BUCKET_TEAR="step-000000012")
-    ending(primary, -signal.SIGKILL)
+    assert "crashed or was killed (Killed); giving up after 1 restart" in ending(primary, 1)
     for process in others:
-        assert "has ended or is cut off" in ending(process, 1)
+        process.kill()
+        process.wait()
     assert "evaluator" in ending(replicas.start(pooled(port, POOLS, "workerpool3") | on_vertex(bucket)), 0)
 
     primary, *others = start_all([0, 2, 3, 1])
@@ -124,8 +129,8 @@ def test_replicas_with_reducers_resume_by_themselves_after_a_kill(replicas, loca
 
 
 @needs_ucx
-def test_a_dead_reducer_ends_the_others(replicas, port, tmp_path):
-    pools, settings = {"chief": 1, "worker": 1, "ps": 1}, ["train.epochs=100000"]
+def test_without_restarts_a_dead_reducer_ends_the_others(replicas, port, tmp_path):
+    pools, settings = {"chief": 1, "worker": 1, "ps": 1}, ["train.epochs=100000", "distribute.restarts=0"]
     *others, reducer = (
         replicas.start(pooled(port, pools, pool), "--out", tmp_path, settings=settings) for pool in pools
     )
@@ -188,6 +193,30 @@ def test_the_error_names_who_never_came(replicas, port, tmp_path):
     assert primary.poll() is None and not (tmp_path / "run").exists()
 
 
+@needs_ucx
+@pytest.mark.parametrize("host", ["localhost", "[::1]"])
+def test_empty_pools_trials_and_hosts(replicas, local, port, tmp_path, host):
+    if host == "[::1]" and not any(
+        "lo" in path.read_text().split() for path in Path("/proc/net").glob("if_inet6")
+    ):
+        pytest.skip("the loopback device has no IPv6 address")
+
+    def start(pool, trial):
+        cluster = {
+            "workerpool0": [f"{host}:{port}"],
+            "workerpool1": [],
+            "workerpool2": ["b:2222"],
+            "chief": [],
+        }
+        task = {"type": pool, "index": 0, "trial": trial}
+        text = json.dumps({"cluster": cluster, "task": task, "job": {"job_args": []}, "open_ports": [3333]})
+        return replicas.start({"CLUSTER_SPEC": text}, "--out", tmp_path)
+
+    primary = start("workerpool0", 1)
+    assert "belongs to another job" in ending(start("workerpool2", 2), 2)
+    assert finished_run(tmp_path, primary, [start("workerpool2", 1)]).model == local.model
+
+
 def spec(cluster, pool="chief", index=0):
     return json.dumps({"cluster": cluster, "task": {"type": pool, "index": index}})
 
@@ -245,6 +274,48 @@ def test_every_torn_rename_is_mended(replicas, local, bucket):
         assert path.read_bytes() == local.model
     assert "is done" in ending(start(), 0)
     assert saved_steps(run.folder) == [20] and not (run.folder / "checkpoints/replaced.safetensors").exists()
+
+
+def test_fresh_acts_once_in_a_job(replicas, local, bucket):
+    def start(steps, **variables):
+        settings = ["checkpoint.every=4", f"train.max_steps={steps}"]
+        return replicas.start(
+            on_vertex(bucket, AIP_TENSORBOARD_LOG_DIR="", **variables), "--fresh", settings=settings
+        )
+
+    ending(start(5), 0)
+    folder = bucket / "jobs/1/checkpoints"
+    earlier = contents(folder)
+    vertex, torchrun = {"CLOUD_ML_JOB_ID": 1}, {"TORCHELASTIC_RUN_ID": "a"}
+    for first, second, step in [
+        (vertex, vertex, 8),
+        (torchrun, torchrun | {"TORCHELASTIC_RESTART_COUNT": 1}, 4),
+    ]:
+        ending(start(20, BUCKET_TEAR=f"step-{step + 4:09}", **first), -signal.SIGKILL)
+        run = finished_run(folder, start(20, **second), [])
+        assert f"Resuming at step {step}," in run.stderr and run.model == local.model
+        assert ("--fresh does not act again" in run.stderr) == (first == vertex)
+    assert contents(bucket / "jobs/1/checkpoints.old-1") == earlier
+    assert any(path.parts[0] == "tensorboard" for path in earlier)
+
+
+def test_a_second_job_is_refused_in_a_bucket(replicas, bucket):
+    def start(name, steps=1):
+        settings = ["train.epochs=100000", f"train.max_steps={steps}"]
+        return replicas.start(on_vertex(bucket, CLOUD_ML_JOB_ID=name), settings=settings)
+
+    folder = bucket / "jobs/1/checkpoints"
+    first = start("first", 500000)
+    wait_until(lambda: saved_steps(folder), first)
+    assert "another job is using" in ending(start("second"), 1)
+    assert "another job is using" in ending(start(""), 1)
+    assert first.poll() is None
+    first.kill()
+    first.wait()
+    (lease,) = folder.glob(".generations/*/lease")
+    os.utime(lease, (0, time.time() - 121))
+    ending(start("second"), 0)
+    assert "is done" in ending(start("third"), 0)
 
 
 def test_gs_paths_lead_into_the_mount(local, pets, bucket):

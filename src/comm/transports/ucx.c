@@ -168,7 +168,7 @@ static bool greet_all(double deadline) {
     return greeted;
 }
 
-static bool create_worker(bool loopback) {
+static bool create_worker(int expected_size, bool loopback) {
     ucp_config_t *config = NULL;
     if (!succeeded(ucp_config_read(NULL, NULL, &config)))
         return false;
@@ -176,7 +176,7 @@ static bool create_worker(bool loopback) {
         ucp_config_modify(config, "NET_DEVICES", "lo");
     ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
                            .features = UCP_FEATURE_TAG,
-                           .estimated_num_eps = (size_t)ranks};
+                           .estimated_num_eps = (size_t)expected_size};
     ucs_status_t status = ucp_init(&wishes, config, &context);
     ucp_config_release(config);
     ucp_worker_params_t threads = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -199,21 +199,21 @@ static bool copy_address(iso_address *address) {
     return fits;
 }
 
-static bool ucx_prepare(int rank, int size, bool loopback, iso_address *address) {
+static bool ucx_prepare(int expected_size, bool loopback, iso_address *address) {
+    if (!getenv("UCX_LOG_LEVEL"))
+        ucs_log_push_handler(keep_log);
+    ignore_leaks();
+    bool prepared = create_worker(expected_size, loopback) && copy_address(address);
+    heed_leaks();
+    return prepared;
+}
+
+static bool ucx_connect(int rank, int size, const char *addresses, size_t stride, double seconds) {
     own_rank = rank;
     ranks = size;
     peers = calloc((size_t)size, sizeof *peers);
     if (!peers)
         return succeeded(UCS_ERR_NO_MEMORY);
-    if (!getenv("UCX_LOG_LEVEL"))
-        ucs_log_push_handler(keep_log);
-    ignore_leaks();
-    bool prepared = create_worker(loopback) && copy_address(address);
-    heed_leaks();
-    return prepared;
-}
-
-static bool ucx_connect(const char *addresses, size_t stride, double seconds) {
     bool created = true;
     ignore_leaks();
     for (int peer = 0; created && peer < ranks; peer++) {
