@@ -12,6 +12,7 @@
 #include <isotrain/buffer.h>
 #include <isotrain/error.h>
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #ifdef __cplusplus
@@ -74,6 +75,9 @@ typedef struct {
     int64_t max_leaves; /* in a sum, over all processes: the group's size */
     int threads;        /* that add, the caller among them: 1 */
     int servers;        /* the last ranks, which do the adding, and get neither leaves nor the total */
+    /* Between hosts, a thread sends what has been put while the caller computes the rest. The begin is then
+     * collective too, and until the finish the group refuses other collective calls. */
+    bool overlap;
 } iso_reducer_options;
 
 /* Collective. Borrows the group. */
@@ -89,6 +93,11 @@ ISO_API iso_status iso_reducer_begin(iso_reducer *reducer, int64_t leaves, int64
 ISO_API iso_status iso_reducer_put(iso_reducer *reducer, int64_t leaf, const iso_buffer *vector,
                                    iso_error *error);
 
+/* Puts a leaf in parts, from its end to its start, as a backward pass gives them. `part` is the floats from
+ * `first` up to those that the leaf has already. The one that starts at 0 completes it. */
+ISO_API iso_status iso_reducer_put_part(iso_reducer *reducer, int64_t leaf, int64_t first,
+                                        const iso_buffer *part, iso_error *error);
+
 /* Collective. Every process but a server gets the whole total. */
 ISO_API iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso_error *error);
 
@@ -97,8 +106,9 @@ ISO_API iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *to
 /* Moves the weights under any strategy. Each leaf is a micro-batch's gradient:
  *
  *     iso_updater_begin(updater, n, &first, &end, error);
- *     for (leaf = first; leaf < end; leaf++)  iso_updater_put(updater, leaf, &gradient, loss, samples,
- * error); iso_updater_finish(updater, &result, error);
+ *     for (leaf = first; leaf < end; leaf++)
+ *         iso_updater_put(updater, leaf, &gradient, loss, samples, error);
+ *     iso_updater_finish(updater, &result, error);
  *
  * A server runs the same loop, and gets no leaves. After a failed begin or put, go on to the finish. Between
  * begin and finish, the group refuses other collective calls. */

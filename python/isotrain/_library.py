@@ -78,7 +78,7 @@ class GroupOptions(_Options):
 
 
 class ReducerOptions(_Options):
-    _fields_ = [*_all(c_int64, "count max_leaves"), *_all(c_int, "threads servers")]
+    _fields_ = [*_all(c_int64, "count max_leaves"), *_all(c_int, "threads servers"), ("overlap", c_bool)]
 
 
 class UpdaterOptions(_Options):
@@ -109,6 +109,7 @@ _CHECKED: dict[str, list[Any]] = {
     "iso_reducer_create": [_HANDLE, POINTER(ReducerOptions), _NEW],
     "iso_reducer_finish": [_HANDLE, _BUFFER],
     "iso_reducer_put": [_HANDLE, c_int64, _BUFFER],
+    "iso_reducer_put_part": [_HANDLE, c_int64, c_int64, _BUFFER],
     "iso_updater_begin": [_HANDLE, c_int64, _COUNT, _COUNT],
     "iso_updater_create": [_HANDLE, POINTER(UpdaterOptions), _BUFFER, _NEW],
     "iso_updater_finish": [_HANDLE, c_void_p],

@@ -152,6 +152,11 @@ MISTAKES = {
     "order": (USAGE, "rank 1: leaf 3 was put, but leaf 2 is next"),
     "missing": (USAGE, "rank 1: leaf 3 is missing"),
     "short": (USAGE, "rank 1: `vector` must have 9001 elements, not 9000"),
+    "early_leaves": (COMM, "rank 1 calls iso_reducer_begin of 9001 floats and 7 leaves"),
+    "in_sum": (USAGE, "a step is under way"),
+    "part_outside": (USAGE, "rank 1: `first` is 9000, but must be from 0 to 8999"),
+    "part_gap": (USAGE, "rank 1: `part` must have 9000 elements, not 8999"),
+    "part_missing": (USAGE, "rank 1: leaf 1 is missing"),
     "settings": (COMM, "the optimizer differs between processes"),
     "key": (USAGE, "'optimizer'"),
     "cosine": (USAGE, "needs `epochs`"),
@@ -183,6 +188,7 @@ def test_a_mistake_fails_on_all_and_leaves_the_group_usable(drive, strategy, syn
     for name, (status, words) in MISTAKES.items():
         assert found[name].startswith(f"{status} ") and words in found[name], name
     assert on_all(folder, f"sum{LEAVES}", 3).tobytes() == tree_sum(VALUES).tobytes()
+    assert on_all(folder, f"parts{LEAVES}", 3).tobytes() == tree_sum(VALUES).tobytes()
     # One step at rate 1 from 0 reaches the mean, if the failed ones changed nothing.
     np.testing.assert_allclose(on_all(folder, "weights0", 3), VALUES.mean(0), atol=1e-6)
 

@@ -19,6 +19,7 @@ enum {
 static iso_error error;
 static iso_group *group;
 static int rank;
+static bool overlap; /* reducers have that option, and get their odd leaves in parts */
 static FILE *journal;
 static float leaves[LEAVES][COUNT], weights[COUNT], scratch[COUNT];
 
@@ -51,7 +52,7 @@ static void write_file(const char *name, int number, const void *bytes, size_t s
 
 static iso_reducer *make_reducer(int servers) {
     iso_reducer *reducer = NULL;
-    iso_reducer_options options = {sizeof options, COUNT, LEAVES, 1 + rank % 2, servers};
+    iso_reducer_options options = {sizeof options, COUNT, LEAVES, 1 + rank % 2, servers, overlap};
     check(iso_reducer_create(group, &options, &reducer, &error));
     return reducer;
 }
@@ -59,8 +60,13 @@ static iso_reducer *make_reducer(int servers) {
 static iso_status add(iso_reducer *reducer, int count) {
     int64_t first = 0, end = 0;
     iso_reducer_begin(reducer, count, &first, &end, NULL);
-    for (int64_t leaf = first; leaf < end; leaf++)
-        iso_reducer_put(reducer, leaf, FLOATS(leaves[leaf]), NULL);
+    for (int64_t leaf = first; leaf < end; leaf++) {
+        int length = overlap && leaf % 2 ? 4000 : COUNT, missing = COUNT;
+        for (; missing > length; missing -= length)
+            iso_reducer_put_part(reducer, leaf, missing - length,
+                                 BUFFER(leaves[leaf] + missing - length, ISO_TYPE_FLOAT32, length), NULL);
+        iso_reducer_put(reducer, leaf, BUFFER(leaves[leaf], ISO_TYPE_FLOAT32, missing), NULL);
+    }
     return iso_reducer_finish(reducer, FLOATS(scratch), &error);
 }
 
@@ -79,6 +85,7 @@ static void collectives(void) {
         write_file("sum", count, scratch, sizeof scratch);
     }
     iso_reducer_destroy(reducer);
+    overlap = true;
     reducer = make_reducer(iso_group_size(group) / 2);
     memset(scratch, 0, sizeof scratch);
     check(add(reducer, LEAVES));
@@ -190,6 +197,27 @@ static void misuse_sums(void) {
     iso_reducer_destroy(reducer);
 }
 
+static void misuse_parts(void) {
+    int64_t odd = rank == 1, first = 0, end = 0;
+    overlap = true;
+    iso_reducer *reducer = make_reducer(0);
+    note("early_leaves", add(reducer, 6 + (int)odd));
+    static const char *const names[] = {"part_outside", "part_gap", "part_missing"};
+    for (int kind = 0; kind < 3; kind++) {
+        check(iso_reducer_begin(reducer, 3, &first, &end, &error));
+        note("in_sum", iso_broadcast(group, 0, FLOATS(scratch), &error));
+        check(iso_reducer_put_part(reducer, first, 9000, BUFFER(scratch, ISO_TYPE_FLOAT32, 1), &error));
+        if (!odd || kind < 2)
+            iso_reducer_put_part(reducer, first, odd && kind == 0 ? 9000 : 0,
+                                 BUFFER(scratch, ISO_TYPE_FLOAT32, 9000 - odd), NULL);
+        note(names[kind], iso_reducer_finish(reducer, FLOATS(scratch), &error));
+    }
+    check(add(reducer, LEAVES));
+    write_file("parts", LEAVES, scratch, sizeof scratch);
+    check(iso_reducer_begin(reducer, 3, &first, &end, &error));
+    iso_reducer_destroy(reducer);
+}
+
 static void misuse_settings(void) {
     const char *const cases[][2] = {
         {"settings", rank == 1 ? "optimizer: sgd" : "optimizer: adam"},
@@ -260,6 +288,7 @@ int main(int argc, char **argv) {
     } else if (strcmp(mode, "misuse") == 0) {
         journal = create("journal", 0);
         misuse_sums();
+        misuse_parts();
         misuse_settings();
         misuse_steps(argv[2]);
         for (int i = 3; i < argc; i++)

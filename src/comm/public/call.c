@@ -44,7 +44,8 @@ bool iso_call_set_meeting(iso_group *group, void (*meet)(void *context), void *c
 
 iso_status iso_call_check_free(const iso_group *group, iso_error *error) {
     if (group->reserved)
-        return iso_fail(error, ISO_ERROR_USAGE, "a step is under way; call iso_updater_finish first");
+        return iso_fail(error, ISO_ERROR_USAGE,
+                        "a step is under way; finish it before another collective call");
     return ISO_OK;
 }
 

@@ -1,4 +1,5 @@
-/* An iso_sum behind checks. Nothing is sent before the finish, so a sum that fails them is just dropped. */
+/* An iso_sum behind checks. The processes compare their calls before anything is sent: at the finish, where a
+ * sum that fails is just dropped, or with `overlap` at the beginning. */
 #include "comm/public/call.h"
 #include "comm/sum.h"
 #include "core/memory.h"
@@ -17,7 +18,10 @@ struct iso_reducer {
     iso_pool *pool;
     iso_sum *sum;
     iso_leaf_order order;
-    const float *vector; /* the one being put */
+    bool under_way; /* with `overlap`: the sum must be finished */
+    /* The leaf that is being put. Its first `missing` floats are still to come. */
+    int64_t leaf, missing;
+    float *vector; /* NULL before its first part */
 };
 
 static iso_status build(iso_reducer *reducer, iso_error *error) {
@@ -35,7 +39,8 @@ static iso_status build(iso_reducer *reducer, iso_error *error) {
                                .max_leaves = reducer->options.max_leaves,
                                .workers = 1,
                                .servers = servers,
-                               .returns_total = true};
+                               .returns_total = true,
+                               .overlap = reducer->options.overlap};
     iso_sum_choose_pipeline(&options);
     return status ? status : iso_sum_create(&options, &reducer->sum, error);
 }
@@ -55,8 +60,9 @@ iso_status iso_reducer_create(iso_group *group, const iso_reducer_options *given
         status = build(reducer, &failure);
     }
     status = iso_call_agree(group, status, &failure,
-                            "iso_reducer_create for %" PRId64 " floats, %" PRId64 " leaves and %d servers",
-                            options.count, options.max_leaves, options.servers);
+                            "iso_reducer_create for %" PRId64 " floats, %" PRId64 " leaves and %d servers%s",
+                            options.count, options.max_leaves, options.servers,
+                            options.overlap ? ", with overlap" : "");
     if (status)
         iso_reducer_destroy(reducer);
     else
@@ -67,17 +73,37 @@ iso_status iso_reducer_create(iso_group *group, const iso_reducer_options *given
 void iso_reducer_destroy(iso_reducer *reducer) {
     if (!reducer)
         return;
+    /* Messages under way point into the sum. Having no total fails it on all processes. */
+    if (reducer->under_way)
+        iso_reducer_finish(reducer, NULL, NULL);
     iso_sum_destroy(reducer->sum);
     iso_pool_destroy(reducer->pool);
     free(reducer);
 }
 
+static iso_status agree_on(iso_reducer *reducer, const char *call, iso_status status) {
+    return iso_call_agree(reducer->group, status, &reducer->order.failure,
+                          "%s of %" PRId64 " floats and %" PRId64 " leaves", call, reducer->options.count,
+                          reducer->order.leaves);
+}
+
 iso_status iso_reducer_begin(iso_reducer *reducer, int64_t leaves, int64_t *first, int64_t *end,
                              iso_error *error) {
     iso_leaf_order *order = &reducer->order;
+    bool overlap = reducer->options.overlap;
+    *first = *end = 0;
+    if (overlap && iso_call_check_free(reducer->group, error))
+        return ISO_ERROR_USAGE;
     iso_status status = iso_leaf_order_begin(order, leaves, reducer->options.max_leaves);
+    if (overlap) {
+        status = agree_on(reducer, "iso_reducer_begin", status);
+        reducer->under_way = !status;
+        iso_call_reserve(reducer->group, reducer->under_way);
+    }
     if (!status)
         order->left = iso_sum_begin(reducer->sum, leaves);
+    reducer->vector = NULL;
+    reducer->missing = reducer->options.count;
     *first = order->left.first;
     *end = order->left.end;
     return iso_call_return(status, &order->failure, error);
@@ -87,29 +113,54 @@ iso_status iso_reducer_begin(iso_reducer *reducer, int64_t leaves, int64_t *firs
 static void put_leaf(void *context, int team_index, iso_team *team) {
     (void)team_index, (void)team;
     const iso_reducer *reducer = context;
-    int64_t leaf = 0;
-    float *vector = NULL;
-    if (!iso_sum_claim(reducer->sum, &leaf, &vector))
-        return;
-    memcpy(vector, reducer->vector, (size_t)reducer->options.count * sizeof(float));
-    iso_sum_put(reducer->sum, leaf, vector, &(double){0});
+    iso_sum_put(reducer->sum, reducer->leaf, reducer->vector, &(double){0});
+}
+
+static iso_status put(iso_reducer *reducer, int64_t leaf, int64_t first, const iso_buffer *part,
+                      const char *name) {
+    iso_leaf_order *order = &reducer->order;
+    if (!order->failure.status && order->leaves && (first < 0 || first >= reducer->missing))
+        return iso_fail(&order->failure, ISO_ERROR_USAGE,
+                        "`first` is %" PRId64 ", but must be from 0 to %" PRId64
+                        "; put a leaf's parts from its end to its start",
+                        first, reducer->missing - 1);
+    iso_status status = iso_leaf_order_put(order, leaf, part, name, reducer->missing - first);
+    if (status || (!reducer->vector && !iso_sum_claim(reducer->sum, &reducer->leaf, &reducer->vector)))
+        return status;
+    memcpy(reducer->vector + first, part->data, (size_t)(reducer->missing - first) * sizeof(float));
+    if (first > 0) {
+        order->left.first = leaf;
+        reducer->missing = first;
+        iso_sum_ready(reducer->sum, leaf, first);
+    } else {
+        iso_pool_run_teams(reducer->pool, 1, put_leaf, reducer);
+        reducer->vector = NULL;
+        reducer->missing = reducer->options.count;
+    }
+    return ISO_OK;
 }
 
 iso_status iso_reducer_put(iso_reducer *reducer, int64_t leaf, const iso_buffer *vector, iso_error *error) {
-    iso_status status = iso_leaf_order_put(&reducer->order, leaf, vector, "vector", reducer->options.count);
-    if (!status) {
-        reducer->vector = vector->data;
-        iso_pool_run_teams(reducer->pool, 1, put_leaf, reducer);
-    }
-    return iso_call_return(status, &reducer->order.failure, error);
+    return iso_call_return(put(reducer, leaf, 0, vector, "vector"), &reducer->order.failure, error);
 }
 
-static iso_status add_up(iso_reducer *reducer, const iso_buffer *total, iso_error *error) {
+iso_status iso_reducer_put_part(iso_reducer *reducer, int64_t leaf, int64_t first, const iso_buffer *part,
+                                iso_error *error) {
+    return iso_call_return(put(reducer, leaf, first, part, "part"), &reducer->order.failure, error);
+}
+
+/* After a failure, only to tell the others of it. */
+static iso_status add_up(iso_reducer *reducer, iso_status status, const iso_buffer *total) {
+    iso_error *failure = &reducer->order.failure;
+    if (status && iso_group_size(reducer->group) > 1)
+        iso_error_prefix(failure, "rank %d", iso_group_rank(reducer->group));
+    if (status)
+        iso_sum_fail(reducer->sum, -1, failure);
     double record = 0;
-    iso_status status = iso_sum_finish(reducer->sum, &record, NULL, error);
-    if (!status && !reducer->serves)
+    iso_status finished = iso_sum_finish(reducer->sum, &record, NULL, failure);
+    if (!status && !finished && !reducer->serves)
         memcpy(total->data, iso_sum_total(reducer->sum), (size_t)reducer->options.count * sizeof(float));
-    return status;
+    return finished;
 }
 
 iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso_error *error) {
@@ -117,12 +168,14 @@ iso_status iso_reducer_finish(iso_reducer *reducer, const iso_buffer *total, iso
     iso_status status = iso_leaf_order_end(order);
     if (!status && !reducer->serves)
         status = iso_buffer_check_floats(total, "total", reducer->options.count, &order->failure);
-    status = iso_call_agree(reducer->group, status, &order->failure,
-                            "iso_reducer_finish of %" PRId64 " floats and %" PRId64 " leaves",
-                            reducer->options.count, order->leaves);
-    if (!status)
-        status = add_up(reducer, total, &order->failure);
+    if (!reducer->options.overlap)
+        status = agree_on(reducer, "iso_reducer_finish", status);
+    if (!status || reducer->under_way)
+        status = add_up(reducer, status, total);
+    if (reducer->under_way)
+        iso_call_reserve(reducer->group, false);
     iso_call_return(status, &order->failure, error);
+    reducer->under_way = false;
     order->leaves = 0;
     order->failure.status = ISO_OK;
     return status;
