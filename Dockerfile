@@ -23,16 +23,16 @@ RUN cmake -S . -B build -G Ninja -DISOTRAIN_TESTS=OFF ${CMAKE_FLAGS} \
 
 FROM ${RUN_IMAGE}
 ARG DEBIAN_FRONTEND=noninteractive
+COPY --from=build /dist /dist
 # What the .deb recommends is installed, but not what that recommends in turn. The wheel's own `isotrain` would
 # start Python only to become the command.
-RUN --mount=type=bind,from=build,source=/dist,target=/dist \
-    apt-get update \
+RUN apt-get update \
  && apt-get install -y --no-install-recommends /dist/isotrain_*.deb python3-venv \
  && apt-get satisfy -y --no-install-recommends "$(dpkg-deb --field /dist/isotrain_*.deb Recommends)" \
  && rm -rf /var/lib/apt/lists/* \
  && python3 -m venv /opt/venv \
  && /opt/venv/bin/pip install --no-cache-dir /dist/isotrain-*.whl 'kfp>=2.18,<3' \
- && rm /opt/venv/bin/isotrain
+ && rm -r /dist /opt/venv/bin/isotrain
 ENV PATH=/opt/venv/bin:${PATH}
 WORKDIR /work
 ENTRYPOINT ["isotrain"]
