@@ -15,13 +15,27 @@ def build():
     return support.BUILD
 
 
+def _point_package(patch):
+    patch.setenv("ISOTRAIN_LIBRARY", str(support.BUILD / "libisotrain.so"))
+    patch.setenv("PYTHONPATH", str(support.ROOT / "python"))
+
+
 @pytest.fixture(scope="module")
 def package():
     """Points the Python package, here and in child processes, at the build under test."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ISOTRAIN_LIBRARY", str(support.BUILD / "libisotrain.so"))
-        patch.setenv("PYTHONPATH", str(support.ROOT / "python"))
+        _point_package(patch)
         yield
+
+
+@pytest.fixture(scope="session")
+def torch_jobs(pets, tmp_path_factory):
+    """What the PyTorch programs of torch_support.run_jobs found."""
+    import torch_support
+
+    with pytest.MonkeyPatch.context() as patch:
+        _point_package(patch)
+        return torch_support.run_jobs(tmp_path_factory.mktemp("ported"), pets)
 
 
 @pytest.fixture(scope="session")

@@ -65,6 +65,10 @@ ISO_API iso_status iso_dataset_open_recipe(const char *path, const iso_recipe_da
                                            iso_dataset **train, iso_dataset **validation, iso_dataset **test,
                                            iso_error *error);
 
+/* Whether it is a recipe's training split, not a view of one, and data.shuffle is not `off`. A loader that
+ * shuffles such a split follows `shuffle: shards`. */
+ISO_API bool iso_dataset_recipe_shuffles(const iso_dataset *dataset);
+
 /* ---- A program's own sources and transforms ---- */
 
 /* Valid during the call. */

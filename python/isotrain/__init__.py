@@ -4,7 +4,7 @@ This package needs only NumPy. What needs PyTorch is in `isotrain.torch`.
 """
 
 from ._errors import Error, Stopped, UsageError
-from ._job import local_rank, randperm, rank, sum, world_size
+from ._job import barrier, local_rank, randperm, rank, sum, world_size
 from ._loader import Batch, Loader, Step
 from ._train import train
 
@@ -15,6 +15,7 @@ __all__ = [
     "Step",
     "Stopped",
     "UsageError",
+    "barrier",
     "local_rank",
     "randperm",
     "rank",

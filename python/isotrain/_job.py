@@ -1,9 +1,13 @@
 """The processes of a job. The first call that needs them joins it, and the interpreter's exit leaves it."""
 
 import atexit
+import contextlib
+import faulthandler
 import functools
 import itertools
 import os
+import signal
+import sys
 from ctypes import c_int64, c_void_p
 from typing import Any
 
@@ -19,15 +23,65 @@ Floats = NDArray[np.float32]
 _members: list["Member"] = []
 
 
+# For child processes, such as a DataLoader's workers: the process id, and then what `_place` gives.
+_PARENT = "ISOTRAIN_PARENT_PROCESS"
+_GRACE_SECONDS = 3
+
+
 def _leave(handle: c_void_p, process: int) -> None:
-    if os.getpid() == process:  # a forked child is not in the job
+    if os.getpid() != process:  # a forked child is not in the job
+        return
+    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1") and world_size() > 1
+    with open(os.devnull, "w") as nowhere:
+        # Leaving waits for the others, who after an exception may be waiting elsewhere for this process.
+        if failed:
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
+            faulthandler.dump_traceback_later(_GRACE_SECONDS, file=nowhere, exit=True)
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot end the wait
         while _members:
             _members[-1].close()
         library().iso_group_destroy(handle)
+        handle.value = None
+        if failed:
+            faulthandler.cancel_dump_traceback_later()
+
+
+def _parents_place() -> list[int]:
+    process, *place = map(int, os.environ.get(_PARENT, "0").split())
+    return place if process != os.getpid() else []
+
+
+def is_joined() -> bool:
+    """Whether this process, or its parent, is one of several."""
+    return _PARENT in os.environ
+
+
+def group() -> c_void_p:
+    if _parents_place():
+        raise UsageError("a child process, such as a DataLoader's worker, cannot make collective calls")
+    if not (handle := _join()):
+        raise UsageError("this process is exiting, and has left its job")
+    return handle
 
 
 @functools.cache
-def group() -> c_void_p:
+def _own_place() -> list[int]:
+    names = "rank", "size", "local_rank", "local_size"
+    place = [getattr(library(), f"iso_group_{name}")(group()) for name in names]
+    if place[1] > 1:
+        os.environ[_PARENT] = " ".join(map(str, [os.getpid(), *place]))
+    return place
+
+
+def _place() -> list[int]:
+    """The rank, the number of processes, and both on this host."""
+    return _parents_place() or _own_place()
+
+
+@functools.cache
+def _join() -> c_void_p:
     text = os.environ.get("ISOTRAIN_TIMEOUT") or "0"
     try:
         options = GroupOptions(timeout_seconds=float(text))
@@ -49,6 +103,7 @@ class Member:
     def call(self, verb: str, *arguments: Any) -> None:
         if not self.handle:
             raise UsageError(f"this {self._kind} is closed")
+        group()
         call(f"iso_{self._kind}_{verb}", self.handle, *arguments)
 
     def begin(self, leaves: int) -> range:
@@ -65,17 +120,21 @@ class Member:
 
 def rank() -> int:
     """This process's number, from 0."""
-    return int(library().iso_group_rank(group()))
+    return _place()[0]
 
 
 def local_rank() -> int:
     """This process's number among those of its host."""
-    return int(library().iso_group_local_rank(group()))
+    return _place()[2]
+
+
+def local_size() -> int:
+    return _place()[3]
 
 
 def world_size() -> int:
     """The number of processes, which is 1 without a launcher."""
-    return int(library().iso_group_size(group()))
+    return _place()[1]
 
 
 def share(count: int) -> range:
@@ -108,24 +167,48 @@ def _add_floats(mine: Floats) -> Floats:
     return total
 
 
-def sum(values: ArrayLike) -> Any:
-    """Collective. Adds a number or an array over the processes, and gives all the same bits.
+def _gather(words: NDArray[Any]) -> NDArray[Any]:
+    """Collective. A row from each process. The library adds only float32, which holds 16 bits exactly."""
+    rows = np.zeros((world_size(), words.nbytes // 2), np.float32)
+    rows[rank()] = words.view(np.uint16)
+    return _add_floats(rows).astype(np.uint16).view(words.dtype)
 
-    float32 stays float32. Other floats are added as float64, and integers as int64.
+
+def all_equal(number: float) -> bool:
+    """Collective."""
+    rows = _gather(np.array([number], np.float64))
+    return bool(np.array_equal(rows[1:], rows[:-1], equal_nan=True))
+
+
+def _add_wide(mine: NDArray[Any]) -> NDArray[Any]:
+    """Each says whether it has floats, since a total that starts as 0 stays an integer on an idle process."""
+    is_float = mine.dtype.kind == "f"
+    rows = _gather(np.append(mine.astype(np.float64 if is_float else np.int64).view(np.int64), is_float))
+    return np.asarray(np.sum([row[:-1].view(np.float64) if row[-1] else row[:-1] for row in rows], axis=0))
+
+
+def sum(values: ArrayLike) -> Any:
+    """Collective. Adds a number, an array or a tensor over the processes, and gives all the same bits.
+
+    Arrays of float32 stay that. All else is added as float64, or as int64 if no process has floats. What has
+    no dimensions comes back as a Python number, and any other tensor as a tensor on its device.
     """
+    torch = sys.modules.get("torch")
+    if torch and isinstance(tensor := values, torch.Tensor):
+        host = tensor.detach().cpu()
+        total = sum((host.float() if host.is_floating_point() and host.element_size() < 4 else host).numpy())
+        return torch.from_numpy(total).to(tensor.device) if tensor.ndim else total
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise UsageError(f"sum takes real numbers, not {array.dtype}")
-    kind = np.int64 if array.dtype.kind != "f" else np.float32 if array.dtype == np.float32 else np.float64
-    total: NDArray[Any] = array.astype(kind).ravel()
-    if total.size and kind is np.float32:
-        total = _add_floats(total)
-    elif total.size:
-        # The library adds only float32, which holds 16 bits exactly. Each process fills a row of its own.
-        rows = np.zeros((world_size(), 4 * total.size), np.float32)
-        rows[rank()] = total.view(np.uint16)
-        total = _add_floats(rows).astype(np.uint16).view(kind).sum(axis=0)
+    narrow = array.dtype == np.float32 and array.ndim and array.size
+    total = (_add_floats if narrow else _add_wide)(array.ravel())
     return total.reshape(array.shape) if array.ndim else total.item()
+
+
+def barrier() -> None:
+    """Collective. Waits for all processes."""
+    sum(0)
 
 
 def cut(count: int, size: int) -> list[slice]:
@@ -136,28 +219,28 @@ def cut(count: int, size: int) -> list[slice]:
     return [slice(first, end) for first, end in itertools.pairwise([*starts, count])]
 
 
-def place(workers: int | None, whole: bool) -> tuple[int, int]:
+def place(ranks: int | None, whole: bool) -> tuple[int, int]:
     """This process's rank, and the number of ranks that share a batch."""
     if whole:
         return 0, 1
-    if workers is not None and not 1 <= workers <= world_size():
-        raise UsageError(f"`workers` must be from 1 to the job's {world_size()} processes, not {workers}")
-    return rank(), workers or world_size()
+    if ranks is not None and not 1 <= ranks <= world_size():
+        raise UsageError(f"`ranks` must be from 1 to the job's {world_size()} processes, not {ranks}")
+    return rank(), ranks or world_size()
 
 
 def randperm(
-    n: int, batch: int, *, seed: int = 1, epoch: int = 0, whole: bool = False, workers: int | None = None
+    n: int, batch: int, *, seed: int = 1, epoch: int = 0, whole: bool = False, ranks: int | None = None
 ) -> list[NDArray[np.int64]]:
     """Shuffles 0 to n - 1 as a recipe does, cuts that into batches, and gives this process's share of each.
 
-    All processes get equally many shares, of which some may be empty. Only the first `workers` ranks get
+    All processes get equally many shares, of which some may be empty. Only the first `ranks` processes get
     samples. With `whole`, each process gets the whole batches.
     """
     check_range("n", n, 0)
     check_range("batch", batch, 1)
     check_range("seed", seed, 0, 64)
     check_range("epoch", epoch, 0, 32)
-    mine, ranks = place(workers, whole)
+    mine, ranks = place(ranks, whole)
     shares = []
     for step in cut(n, batch):
         pieces = cut(step.stop - step.start, -(-batch // ranks))

@@ -125,6 +125,7 @@ _PLAIN: dict[str, list[Any]] = {
     "iso_dataset_class_name": [c_char_p, _HANDLE, c_int],
     "iso_dataset_classes": [c_int, _HANDLE],
     "iso_dataset_count": [c_int64, _HANDLE],
+    "iso_dataset_recipe_shuffles": [c_bool, _HANDLE],
     "iso_dataset_release": [None, _HANDLE],
     "iso_group_destroy": [None, _HANDLE],
     "iso_group_local_rank": [c_int, _HANDLE],

@@ -12,12 +12,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import UsageError
-from ._job import Floats, group, place
+from ._job import Floats, local_size, place
 from ._library import Buffer, LoaderOptions, RawBatch, RecipeDataOptions, call, check_range, create, library
 from ._recipe import Recipe, to_yaml, with_absolute_paths
 
 _SPLITS = ("train", "validation", "test")
 _LENT_MOST = 3
+MICRO_BATCH = 16
+
+
+def _free(name: str, handle: Any, process: int) -> None:
+    """A forked child has the memory, but not the threads that this may wait for."""
+    if os.getpid() == process:
+        getattr(library(), name)(handle)
+
+
+def _own(owner: object, name: str, handle: Any) -> "weakref.finalize[..., object]":
+    end = weakref.finalize(owner, _free, name, handle, os.getpid())
+    end.atexit = False
+    return end
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +61,10 @@ class Batch:
 class Step:
     """This process's micro-batches of one step, loaded as they are asked for. There may be none."""
 
-    def __init__(self, first: Batch, rest: Iterator[Batch]) -> None:
+    def __init__(self, first: Batch, rest: Iterator[Batch], size: int) -> None:
         self.number, self.samples, self.micro_batches = first.step, first.step_samples, first.micro_batches
         self._first: Batch | None = first if first.micro_batch >= 0 else None
-        self._rest, self._ended = rest, first.ends_step
+        self._rest, self._ended, self._size = rest, first.ends_step, size
 
     def __iter__(self) -> "Step":
         return self
@@ -71,8 +84,7 @@ class _Loan:
 
     def __init__(self, pointer: Any) -> None:
         self.raw: RawBatch = pointer.contents
-        self.end = weakref.finalize(self, library().iso_batch_release, pointer)
-        self.end.atexit = False
+        self.end = _own(self, "iso_batch_release", pointer)
 
 
 class _Memory:
@@ -124,6 +136,7 @@ def _open(recipe: Recipe, split: str, local_processes: int) -> c_void_p:
     call("iso_dataset_open_recipe", os.fsencode(recipe), options, *wanted)
     if not dataset:
         raise UsageError(f"the recipe has no data.{split}")
+    _own(dataset, "iso_dataset_release", dataset.value)
     return dataset
 
 
@@ -132,7 +145,8 @@ class Loader:
 
     Each loop over it is the next epoch, and gives this process's share of each batch: in one piece, or in
     pieces of `micro_batch`. A process without a share gets an empty piece, so that all take equally many
-    steps. `whole` and `workers` are as for `randperm`. The training split is shuffled and augmented.
+    steps. `whole` and `ranks` are as for `randperm`. The training split is augmented, and shuffled as
+    `data.shuffle` says. The length is the number of steps in an epoch.
     """
 
     def __init__(
@@ -148,32 +162,25 @@ class Loader:
         first_step: int = 0,
         threads: int = 1,
         whole: bool = False,
-        workers: int | None = None,
+        ranks: int | None = None,
     ) -> None:
         if split not in _SPLITS:
             raise UsageError(f"`split` is train, validation or test, not {split!r}")
         check_range("batch", batch, 1, 30)
-        rank, ranks = place(workers, whole)
-        micro_batch = -(-batch // ranks) if micro_batch is None else micro_batch
-        check_range("micro_batch", micro_batch, 1, 30)
-        if rank >= ranks:  # a server: a rank past the last micro-batch gets none
-            rank = batch // micro_batch + 2
-            ranks = rank + 1
+        if micro_batch is not None:
+            check_range("micro_batch", micro_batch, 1, 30)
+        self._micro_batch, self._place = micro_batch, place(ranks, whole)
+        api = library()
+        self._dataset = _open(recipe, split, local_size())
         self._options = {
             "batch": batch,
-            "micro_batch": micro_batch,
-            "rank": rank,
-            "ranks": ranks,
             "threads": threads,
             "held": _LENT_MOST + 1,
             "training": split == "train",
-            "shuffle": split == "train" if shuffle is None else shuffle,
+            "shuffle": api.iso_dataset_recipe_shuffles(self._dataset) if shuffle is None else shuffle,
             "drop_last": drop_last,
             "seed": seed,
         }
-        api = library()
-        self._dataset = _open(recipe, split, api.iso_group_local_size(group()))
-        weakref.finalize(self, api.iso_dataset_release, self._dataset).atexit = False
         probe = create("iso_loader_create", self._dataset, LoaderOptions(**self._options | {"threads": 0}))
         self.steps_per_epoch: int = api.iso_loader_steps_per_epoch(probe)
         api.iso_loader_destroy(probe)
@@ -184,28 +191,49 @@ class Loader:
         ]
         self.first_step = first_step  # of the next loop, which runs to the end of that step's epoch
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __len__(self) -> int:
+        return self.steps_per_epoch
+
+    def _next_epoch(self, size: int) -> Iterator[Batch]:
         check_range("first_step", self.first_step, 0)
+        rank, ranks = self._place
+        if rank >= ranks:  # a server: a rank past the last micro-batch gets none
+            rank = self._options["batch"] // size + 2
+            ranks = rank + 1
         epochs = self.first_step // self.steps_per_epoch + 1
-        options = LoaderOptions(**self._options, first_step=self.first_step, epochs=epochs)
+        options = LoaderOptions(
+            **self._options,
+            micro_batch=size,
+            rank=rank,
+            ranks=ranks,
+            first_step=self.first_step,
+            epochs=epochs,
+        )
         self.first_step = epochs * self.steps_per_epoch
         return self._load(options)
 
+    def __iter__(self) -> Iterator[Batch]:
+        return self._next_epoch(self._micro_batch or -(-self._options["batch"] // self._place[1]))
+
     def steps(self) -> Iterator[Step]:
-        """The next epoch, a step at a time. `DistributedOptimizer.micro_batches` takes such a step."""
-        batches = iter(self)
+        """The next epoch, a step at a time. `DistributedOptimizer.micro_batches` takes such a step. Without
+        `micro_batch` the pieces have 16 samples, so that they do not depend on the number of processes."""
+        size = self._micro_batch or MICRO_BATCH
+        batches = self._next_epoch(size)
         for first in batches:
-            step = Step(first, batches)
+            step = Step(first, batches, size)
             del first
             yield step
             for _ in step:  # what the caller left
                 pass
 
     def _load(self, options: LoaderOptions) -> Iterator[Batch]:
-        handle = create("iso_loader_create", self._dataset, options)
+        handle, process = create("iso_loader_create", self._dataset, options), os.getpid()
         loans: list[Any] = []
         try:
             while True:
+                if os.getpid() != process:
+                    raise UsageError("a loop over a Loader cannot go on in a forked process; begin one there")
                 pointer = POINTER(RawBatch)()
                 call("iso_loader_next", handle, pointer)
                 if not pointer:
@@ -221,4 +249,4 @@ class Loader:
                 yield batch
                 del batch
         finally:
-            library().iso_loader_destroy(handle)
+            _free("iso_loader_destroy", handle, process)

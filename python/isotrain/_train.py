@@ -10,6 +10,7 @@ from typing import Any
 
 from ._errors import Error, Stopped, UsageError
 from ._files import find_command
+from ._job import is_joined
 from ._recipe import Path, Recipe, to_yaml
 
 _ERROR = "isotrain: error: "
@@ -60,6 +61,8 @@ def train(
     The arguments are the command's flags; `settings` is `--set`, as in `{"train.epochs": 30}`. Paths in a
     dictionary are relative to the working directory. The same call resumes a run that was stopped.
     """
+    if is_joined():
+        raise UsageError("train launches its own processes; call it from a lone one, with processes=N")
     changes = list((settings or {}).items())
     if isinstance(recipe, Mapping):
         out, changes = out or "runs/recipe", [*recipe.items(), *changes]

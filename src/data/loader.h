@@ -22,7 +22,8 @@ typedef struct iso_step_loader iso_step_loader;
 typedef struct {
     iso_data *data; /* borrowed; several loaders may share it */
     iso_split split;
-    /* Borrowed, in place of those two. Its samples may have both a label and a target. */
+    /* Borrowed, in place of those two, which then serve plan.shards alone. Its samples may have both a
+     * label and a target. */
     const struct iso_sample_maker *maker;
     /* Copied. plan.samples is the split's count. Outside training, leave shuffle and drop_last false. */
     iso_plan plan;

@@ -1,8 +1,11 @@
 """The Python package, without PyTorch."""
 
+import copy
+import ctypes
 import gc
 import json
 import os
+import re
 import shutil
 import sys
 
@@ -11,6 +14,8 @@ import numpy as np
 import pytest
 import support
 import yaml
+from data_support import dump
+from isotrain import _library
 from python_support import loads_library
 from support import ISOTRAIN, finish, start
 
@@ -99,6 +104,56 @@ def test_a_table_gives_rows():
 
 
 @loads_library
+def test_the_order_is_the_recipes(recipe, pets, tmp_path):
+    def order(data, **options):
+        loader = isotrain.Loader({"data": data}, 15, **options)
+        return [index for _ in range(2) for batch in loader for index in batch.indexes]
+
+    support.isotrain("pack", recipe, "--out", tmp_path / "pack", "--shard-samples", 15)
+    data = {"train": tmp_path / "pack", "shuffle": "shards", "shuffle_window": 15}
+    assert order(data) == list(dump(tmp_path, data, epochs=2).ids) != order({"train": tmp_path / "pack"})
+    listed = list(range(75)) * 2
+    off = {"train": pets, "shuffle": "off"}
+    assert order(off) == order(data, shuffle=False) == listed != order(off, shuffle=True)
+
+
+@loads_library
+def test_a_copied_loader_outlives_the_first_and_a_forked_one_does_not_hang(pets):
+    loader = copy.copy(isotrain.Loader(pets, 40))
+    gc.collect()
+    assert len(loader) == 2
+    assert [[len(batch) for batch in step] for step in loader.steps()] == [[16, 16, 8], [16, 16, 3]]
+    program = """
+import os, sys, isotrain
+batches = iter(isotrain.Loader(sys.argv[1], 4))
+held = next(batches)
+if os.fork():
+    sys.exit(os.wait()[1] != 256 or len(list(batches)) != 18)
+next(batches)
+"""
+    done = python("-c", program, pets)
+    assert done.returncode == 0 and "cannot go on in a forked process" in done.stderr
+
+
+def test_the_structs_are_the_headers(tmp_path):
+    lines = [f"#include <isotrain/{name}.h>" for name in ("data", "distributed", "model")]
+    names = {"_Failure": "iso_error", "RawBatch": "iso_batch"}
+    for name, kind in vars(_library).items():
+        if isinstance(kind, type) and issubclass(kind, ctypes.Structure) and name != "_Options":
+            struct = names.get(name, "iso" + re.sub("([A-Z])", r"_\1", name).lower())
+            # The library takes shorter options, and may give longer batches.
+            facts = [f"sizeof({struct}) >= {ctypes.sizeof(kind)}"]
+            for field, _ in kind._fields_:
+                facts.append(f"offsetof({struct}, {field}) == {getattr(kind, field).offset}")
+                facts.append(f"sizeof(({struct} *)0)->{field} == {getattr(kind, field).size}")
+            lines += [f'_Static_assert({fact}, "{fact}");' for fact in facts]
+    assert len(lines) > 100
+    (tmp_path / "facts.c").write_text("\n".join(lines))
+    done = finish(start("cc", "-fsyntax-only", f"-I{support.ROOT}/include", tmp_path / "facts.c"))
+    assert done.returncode == 0, done.stderr
+
+
+@loads_library
 def test_bad_arguments(pets, tmp_path):
     for message, mistake in {
         "`batch` must be": lambda: isotrain.Loader(pets, 0),
@@ -106,7 +161,7 @@ def test_bad_arguments(pets, tmp_path):
         "no data.test": lambda: isotrain.Loader(pets / "train", 4, split="test"),
         "drop_last leaves nothing": lambda: isotrain.Loader(pets, 100, drop_last=True),
         "none.yaml": lambda: isotrain.Loader(tmp_path / "none.yaml", 4),
-        "`workers` must be": lambda: isotrain.randperm(5, 2, workers=2),
+        "`ranks` must be": lambda: isotrain.randperm(5, 2, ranks=2),
         "real numbers": lambda: isotrain.sum("one"),
     }.items():
         with pytest.raises(isotrain.Error, match=message):
@@ -115,11 +170,12 @@ def test_bad_arguments(pets, tmp_path):
 
 JOB = """
 import json, sys
+from subprocess import check_output
 import numpy as np
 import isotrain
 
 rank, pets, out = isotrain.rank(), *sys.argv[1:]
-served = isotrain.Loader(pets, 70, micro_batch=16, workers=2)
+served = isotrain.Loader(pets, 70, micro_batch=16, ranks=2)
 found = {
     "sums": [isotrain.sum(2**60 + rank), isotrain.sum(-0.1 * rank), isotrain.world_size()],
     "floats": isotrain.sum(np.full((2, 1), rank + 0.5, np.float32)).tolist(),
@@ -127,7 +183,13 @@ found = {
     "loaded": [batch.indexes.tolist() for batch in isotrain.Loader(pets, 12)],
     "steps": [[len(batch) for batch in step] for step in served.steps()],
     "torch": "torch" in sys.modules,
+    "idle": isotrain.sum(0.25 if rank else 0),
+    "child": check_output([sys.executable, "-c", "import isotrain; print(isotrain.rank())"]).decode(),
 }
+try:
+    isotrain.train(pets)
+except isotrain.UsageError as error:
+    found["train"] = str(error)
 try:
     isotrain.sum([1] * (rank + 1))
 except isotrain.Error as error:
@@ -144,8 +206,28 @@ def test_three_processes(pets, tmp_path):
     for found in ranks:
         assert found["sums"] == [3 * 2**60 + 3, -0.1 - 0.2, 3] and found["floats"] == [[4.5], [4.5]]
         assert found["shares"] == found["loaded"] and not found["torch"]
+        assert found["idle"] == 0.5 and "from a lone one" in found["train"]
         assert "make the same calls on all" in found["error"]
+    assert [int(found["child"]) for found in ranks] == [0, 1, 2]
     joined = [sum(shares, []) for shares in zip(*(found["shares"] for found in ranks), strict=True)]
     assert joined == [batch.tolist() for batch in isotrain.randperm(75, 12)]
     assert sorted(sum(joined, [])) == list(range(75))
     assert [found["steps"] for found in ranks] == [[[16, 16], [5]], [[16, 16, 6], []], [[], []]]
+
+
+@loads_library
+def test_a_process_that_ends_early_leaves_nobody_waiting():
+    """The other waits for it in the library, or somewhere else."""
+
+    def job(first, second):
+        program = f"import isotrain, sys, time\nif isotrain.rank(): {second}\nelse: {first}"
+        return start(ISOTRAIN, "run", "-n", 2, "--", sys.executable, "-c", program)
+
+    interrupt = "import signal as s; s.signal(2, s.default_int_handler); s.raise_signal(2)"
+    jobs = {
+        "rank 1 .*(left|ended|exited)": job("isotrain.barrier()", "sys.exit()"),
+        "ZeroDivisionError": job("time.sleep(500)", "1 / 0"),
+        "KeyboardInterrupt": job("isotrain.barrier()", interrupt),
+    }
+    for message, done in {message: finish(process) for message, process in jobs.items()}.items():
+        assert done.returncode and re.search(message, done.stderr), done.stderr

@@ -1,8 +1,6 @@
 """isotrain.torch: ported programs on several processes, and against PyTorch alone."""
 
-import os
 import runpy
-import sys
 from types import SimpleNamespace
 
 import isotrain
@@ -10,88 +8,53 @@ import pytest
 import torch
 from isotrain.torch import DistributedOptimizer
 from python_support import loads_library
-from support import BUILD, ISOTRAIN, ROOT, finish, start
+from support import BUILD
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch_support import PROGRAM, assert_close, assert_equal, results
 
 pytestmark = [loads_library, pytest.mark.usefixtures("package")]
-PROGRAM = ROOT / "tests" / "programs" / "ported.py"
 ported = SimpleNamespace(**runpy.run_path(PROGRAM))
 
 
-@pytest.fixture(scope="module")
-def jobs(package, pets, tmp_path_factory):
-    """What each rank of each job found. Later jobs resume from the files of earlier ones.
-
-    Two processes start under torchrun, where UCX is there, and three under isotrain run.
-    """
-    folder = tmp_path_factory.mktemp("ported")
-    ported.main(folder, pets, "1")
-    launchers = {count: [ISOTRAIN, "run", "-n", count, "--", sys.executable] for count in "23"}
-    if (BUILD / "isotrain-ucx.so").exists():
-        torchrun = [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            "--local-addr",
-            "127.0.0.1",
-        ]
-        launchers["2"] = [*torchrun, "--nproc-per-node", 2]
-    # Compiling PyTorch's modules takes longer than the program, so let the first job keep the result.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-    for name, launcher in launchers.items():
-        done = finish(start(*launcher, PROGRAM, folder, pets, name, env=environment))
-        assert done.returncode == 0, done.stderr
-    return {
-        name: [torch.load(file) for file in sorted(folder.glob(f"{name}-?.pt"))] for name in ["1", *launchers]
-    }
+@pytest.mark.parametrize("launcher", ["run", "torchrun"])
+def test_the_example_ends_with_equal_weights_on_1_2_and_3_processes(torch_jobs, launcher):
+    if launcher == "torchrun" and not (BUILD / "isotrain-ucx.so").exists():
+        pytest.skip("torchrun needs the UCX module")
+    for count in 1, 2, 3:
+        ranks = torch_jobs[f"{launcher}{count}"]
+        assert len(ranks) == count
+        assert_equal([rank["example"] for rank in ranks], torch_jobs["1"][0]["example"])
 
 
-def results(jobs, key):
-    found = [rank[key] for ranks in jobs.values() for rank in ranks if key in rank]
-    assert len(found) >= 5
-    return found
-
-
-def assert_equal(found, expected):
-    for each in found:
-        torch.testing.assert_close(each, expected, rtol=0, atol=0)
-
-
-def assert_close(found, expected):
-    for each in found:
-        torch.testing.assert_close({key: each[key] for key in expected}, dict(expected), rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("key", ["example", "adam", "rmsprop", "files"])
-def test_the_same_bits_on_any_number_of_processes(jobs, key):
-    assert_equal(results(jobs, key), jobs["1"][0][key])
+@pytest.mark.parametrize("key", ["adam", "rmsprop", "files"])
+def test_the_same_bits_on_any_number_of_processes(torch_jobs, key):
+    assert_equal(results(torch_jobs, key), torch_jobs["1"][0][key])
 
 
 def test_the_example_learns(pets):
     assert ported.example([str(pets / "train"), "--epochs", "10", "--batch", "15"])[1] > 0.9
 
 
-def test_what_is_unused_or_constant_stays(jobs):
-    first, last = ported.prepare()[2].state_dict(), jobs["3"][0]["adam"]
+def test_what_is_unused_or_constant_stays(torch_jobs):
+    first, last = ported.prepare()[2].state_dict(), torch_jobs["3"][0]["adam"]
     same = {key for key in first if torch.equal(first[key], last[key])}
     assert same == {"never.weight", "never.bias", "constant", "mask"}
     assert last["body.1.num_batches_tracked"] == 6
-    assert not torch.equal(jobs["3"][0]["files"]["body.0.weight"], first["body.0.weight"])
+    assert not torch.equal(torch_jobs["3"][0]["files"]["body.0.weight"], first["body.0.weight"])
 
 
-def test_a_resume_on_another_number_of_processes(jobs):
-    assert_equal(results(jobs, "resumed"), jobs["1"][0]["adam"])
+def test_a_resume_on_another_number_of_processes(torch_jobs):
+    assert_equal(results(torch_jobs, "resumed"), torch_jobs["1"][0]["adam"])
 
 
-def test_a_reduction_server_changes_no_bit(jobs):
-    assert_equal(results(jobs, "reduction_server"), jobs["1"][0]["adam"])
-    assert_equal(results(jobs, "reduction_server files"), jobs["1"][0]["files"])
+def test_a_reduction_server_changes_no_bit(torch_jobs):
+    assert_equal(results(torch_jobs, "reduction_server"), torch_jobs["1"][0]["adam"])
+    assert_equal(results(torch_jobs, "reduction_server files"), torch_jobs["1"][0]["files"])
 
 
 @pytest.mark.parametrize("kind", ["sgd", "adam"])
-def test_steps_and_schedules_are_pytorchs(jobs, kind):
+def test_steps_and_schedules_are_pytorchs(torch_jobs, kind):
     images, labels, model, optimizer = ported.prepare(kind, hard=False)
     scheduler, norm = ported.schedule(optimizer), model.body[1]
     for batch in ported.batches():
@@ -106,21 +69,21 @@ def test_steps_and_schedules_are_pytorchs(jobs, kind):
         optimizer.step()
         scheduler.step()
     expected = dict(model.named_parameters()) | {"body.1.running_var": norm.running_var}
-    assert_close(results(jobs, f"plain {kind}") + results(jobs, f"server {kind}"), expected)
-    served = results(jobs, f"server {kind}") + results(jobs, f"server {kind} resumed")
+    assert_close(results(torch_jobs, f"plain {kind}") + results(torch_jobs, f"server {kind}"), expected)
+    served = results(torch_jobs, f"server {kind}") + results(torch_jobs, f"server {kind} resumed")
     assert_equal(served, served[0])
 
 
-def test_shares_without_a_loop_give_the_whole_batchs_step(jobs):
+def test_shares_without_a_loop_give_the_whole_batchs_step(torch_jobs):
     images, labels, model, optimizer = ported.prepare("sgd", hard=False, norm=False)
     for batch in ported.batches():
         optimizer.zero_grad()
         cross_entropy(model(images[batch]), labels[batch]).backward()
         optimizer.step()
-    assert_close(results(jobs, "shares") + results(jobs, "server shares"), model.state_dict())
+    assert_close(results(torch_jobs, "shares") + results(torch_jobs, "server shares"), model.state_dict())
 
 
-def test_an_optimizer_that_calls_a_closure(jobs):
+def test_an_optimizer_that_calls_a_closure(torch_jobs):
     images, labels, model, _ = ported.prepare(hard=False, norm=False)
 
     def closure():
@@ -130,28 +93,28 @@ def test_an_optimizer_that_calls_a_closure(jobs):
         return loss
 
     loss = torch.optim.LBFGS(model.parameters(), max_iter=3).step(closure)
-    assert_close(results(jobs, "closure"), model.state_dict() | {"loss": loss.double()})
+    for key in "closure", "server closure", "average closure":
+        assert_close(results(torch_jobs, key), model.state_dict() | {"loss": loss.double()})
 
 
-def test_replicas_average_and_resume(jobs):
+def test_replicas_average_and_resume(torch_jobs):
     images, labels, model, _ = ported.prepare(hard=False, norm=False)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for _ in range(3):
         optimizer.zero_grad()
         cross_entropy(model(images[:24]), labels[:24]).backward()
         optimizer.step()
-    assert_close(results(jobs, "replicas"), model.state_dict())
-    for ranks in jobs.values():
-        assert_equal(
-            [rank[key] for rank in ranks for key in ("average", "average resumed")], ranks[0]["average"]
-        )
+    assert_close(results(torch_jobs, "replicas"), model.state_dict())
+    for ranks in (torch_jobs[name] for name in "123"):
+        keys = "average", "average saved", "average resumed"
+        assert_equal([rank[key] for rank in ranks for key in keys], ranks[0]["average"])
         assert_equal([rank["average from one"] for rank in ranks], ranks[0]["average from one"])
-    assert not torch.equal(*(jobs[name][0]["average"]["body.0.weight"] for name in "23"))
+    assert not torch.equal(*(torch_jobs[name][0]["average"]["body.0.weight"] for name in "23"))
 
 
 @pytest.mark.parametrize("key", ["failure", "server failure"])
-def test_an_exception_on_one_process_reaches_the_others(jobs, key):
-    (own, stayed), *others = (rank[key] for rank in jobs["3"])
+def test_an_exception_on_one_process_reaches_the_others(torch_jobs, key):
+    (own, stayed), *others = (rank[key] for rank in torch_jobs["3"])
     assert own == "'its own'" and stayed
     assert all("rank 0: leaf 0 is missing" in message and stayed for message, stayed in others)
 
@@ -165,7 +128,7 @@ def test_two_loops_add_their_gradients():
     assert model.weight.grad.item() == 13
 
 
-def test_mistakes():
+def test_mistakes(pets):
     model, wide = nn.Linear(2, 2), nn.Linear(2, 2).double()
 
     def wrap(kind=torch.optim.SGD, parameters=None, **options):
@@ -177,6 +140,26 @@ def test_mistakes():
             break
         optimizer.step()
 
+    def backward_after_the_loop():
+        optimizer = wrap()
+        model.zero_grad()
+        for x in list(optimizer.micro_batches(torch.ones(4, 2))):
+            model(x).sum().backward()
+        optimizer.step()
+
+    def two_models_in_one_loop():
+        other = nn.Linear(2, 2)
+        second = DistributedOptimizer(torch.optim.SGD(other.parameters(), 0.1), other)
+        for x in wrap().micro_batches(torch.ones(4, 2)):
+            other(model(x)).sum().backward()
+        second.step()
+
+    def scale_without_a_loop():
+        scaler = torch.amp.GradScaler("cpu")
+        scaler.scale(model.bias.sum()).backward()
+        scaler.step(wrap())
+
+    loader = isotrain.Loader(pets, 8)
     groups = [{"params": [model.weight]}, {"params": [model.bias], "lr": 1}]
     for message, mistake in {
         "SGD, Adam or AdamW, not RMSprop": lambda: wrap(torch.optim.RMSprop, strategy="parameter_server"),
@@ -188,6 +171,13 @@ def test_mistakes():
         "cannot be torch.float64": lambda: wrap(parameters=wide.parameters()),
         r"lengths \[2, 1\]": lambda: list(wrap().micro_batches([1, 2], [3])),
         "did not reach its end": leave_the_loop,
+        r"call backward\(\) inside it": backward_after_the_loop,
+        "another optimizer's micro_batches": two_models_in_one_loop,
+        "GradScaler needs": scale_without_a_loop,
+        "already": lambda: DistributedOptimizer(wrap(), model),
+        "`weight` must be": lambda: list(wrap().micro_batches([1], weight=lambda _: -1)),
+        "give it micro_batch=4": lambda: wrap().micro_batches(next(loader.steps()), size=4),
+        r"steps\(\), not a Batch": lambda: wrap().micro_batches(next(iter(loader))),
     }.items():
         with pytest.raises(isotrain.UsageError, match=message):
             mistake()

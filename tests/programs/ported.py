@@ -1,9 +1,10 @@
 """PyTorch programs that use the package. Each process saves what they end with, for test_torch.py.
 
-ported.py FOLDER PETS NAME
+ported.py FOLDER PETS NAME [example]
 """
 
 import copy
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from torch.nn.functional import cross_entropy
 
 example = runpy.run_path(Path(__file__).parents[2] / "examples" / "torch_resnet.py")["main"]
 SAMPLES, BATCH, MICRO_BATCH = 45, 21, 4  # 5 micro-batches, 5 again, and then one of 3 samples
+AVERAGE = {"strategy": "average", "average_every": 3, "graph": "ring", "outer_momentum": 0.5}
 OPTIMIZERS = {
     "sgd": lambda parameters: torch.optim.SGD(parameters, 0.05, 0.9, weight_decay=0.01, nesterov=True),
     "adam": lambda parameters: torch.optim.AdamW(parameters, 0.01),
@@ -84,7 +86,7 @@ def fit(kind="adam", hard=True, save=None, resume=None, **options):
             states = {name: part.state_dict() for name, part in parts.items()}
             if isotrain.rank() == 0:
                 torch.save(states, save)
-            isotrain.sum(0)
+            isotrain.barrier()
     optimizer.settle()
     optimizer.close()
     return model.state_dict() | {"random": torch.rand(1)}
@@ -94,11 +96,11 @@ def fit_shares(**options):
     """No loop over micro-batches."""
     images, labels, model, optimizer = prepare("sgd", hard=False, norm=False)
     optimizer = DistributedOptimizer(optimizer, model, **options)
-    for share in batches(workers=optimizer.workers):
+    for share in batches(ranks=optimizer.workers):
         optimizer.zero_grad(set_to_none=False)
         if len(share):
             cross_entropy(model(images[share]), labels[share]).backward()
-        optimizer.step(samples=len(share))
+        optimizer.step(weight=len(share))
     optimizer.settle()
     optimizer.close()
     return model.state_dict()
@@ -118,19 +120,23 @@ def fit_replicas():
     return model.state_dict()
 
 
-def fit_with_a_closure():
+def fit_with_a_closure(**options):
     images, labels, model, _ = prepare(hard=False, norm=False)
-    optimizer = DistributedOptimizer(torch.optim.LBFGS(model.parameters(), max_iter=3), model)
-    [share] = isotrain.randperm(SAMPLES, SAMPLES)
+    optimizer = DistributedOptimizer(torch.optim.LBFGS(model.parameters(), max_iter=3), model, **options)
+    [share] = isotrain.randperm(
+        SAMPLES, SAMPLES, ranks=optimizer.workers, whole="average" in options.values()
+    )
 
     def closure():
         optimizer.zero_grad()
-        loss = cross_entropy(model(images[share]), labels[share])
-        loss.backward()
-        return loss
+        if len(share):
+            loss = cross_entropy(model(images[share]), labels[share])
+            loss.backward()
+            return loss
 
-    loss = optimizer.step(closure, samples=len(share))
-    return model.state_dict() | {"loss": loss}
+    loss = optimizer.step(closure, weight=len(share))
+    optimizer.settle()
+    return model.state_dict() | {"loss": loss.detach().double()}
 
 
 def fit_from_files(pets, **options):
@@ -138,7 +144,7 @@ def fit_from_files(pets, **options):
     *_, model, optimizer = prepare()
     model.body[0].requires_grad_(False)
     optimizer = DistributedOptimizer(optimizer, model, **options)
-    loader = isotrain.Loader(pets, 34, micro_batch=8, workers=optimizer.workers)
+    loader = isotrain.Loader(pets, 34, micro_batch=8, ranks=optimizer.workers)
     for _ in range(2):
         for step in loader.steps():
             optimizer.zero_grad()
@@ -164,12 +170,19 @@ def fail_on_rank_0(**options):
         return str(error), all(torch.equal(before[name], now) for name, now in model.state_dict().items())
 
 
-def main(folder, pets, name):
+def beside_torch_distributed():
+    """Only torchrun sets the variables that it needs."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo")
+    ranks = torch.tensor(isotrain.rank())
+    torch.distributed.all_reduce(ranks)
+    assert isotrain.sum(torch.distributed.get_rank()) == ranks
+    torch.distributed.destroy_process_group()
+
+
+def run_all(folder, pets, name):
     size = isotrain.world_size()
-    model, _ = example([str(pets / "train"), "--batch", "40", "--micro-batch", "8"])
-    average = {"strategy": "average", "average_every": 3, "graph": "ring", "outer_momentum": 0.5}
     found = {
-        "example": model.state_dict(),
         "adam": fit(save=folder / f"adam-{name}.pt"),
         "rmsprop": fit("rmsprop", clip_norm=0.1),
         "resumed": fit(resume=folder / "adam-1.pt"),
@@ -177,9 +190,11 @@ def main(folder, pets, name):
         "shares": fit_shares(),
         "closure": fit_with_a_closure(),
         "replicas": fit_replicas(),
-        "average": fit(save=folder / f"average-{name}.pt", **average),
-        "average resumed": fit(resume=folder / f"average-{name}.pt", **average),
-        "average from one": fit(resume=folder / "average-1.pt", **average),
+        "average": fit(**AVERAGE),
+        "average saved": fit(save=folder / f"average-{name}.pt", **AVERAGE),
+        "average closure": fit_with_a_closure(strategy="average", average_every=1),
+        "average resumed": fit(resume=folder / f"average-{name}.pt", **AVERAGE),
+        "average from one": fit(resume=folder / "average-1.pt", **AVERAGE),
         "failure": fail_on_rank_0(),
     }
     for kind in "sgd", "adam":
@@ -187,14 +202,23 @@ def main(folder, pets, name):
     if size > 1:
         found["reduction_server"] = fit(strategy="reduction_server")
         found["reduction_server files"] = fit_from_files(pets, strategy="reduction_server")
+        found["server closure"] = fit_with_a_closure(strategy="reduction_server")
         found["server shares"] = fit_shares(strategy="parameter_server")
         found["server failure"] = fail_on_rank_0(strategy="parameter_server")
         server = {"strategy": "parameter_server", "hard": False, "clip_norm": 0.5}
         for kind in "sgd", "adam":
             found[f"server {kind}"] = fit(kind, save=folder / f"{kind}-server-{name}.pt", **server)
             found[f"server {kind} resumed"] = fit(kind, resume=folder / f"{kind}-server-2.pt", **server)
+    return found | runpy.run_path(Path(__file__).with_name("habits.py"))["run_all"]()
+
+
+def main(folder, pets, name, only=None):
+    model, _ = example([str(pets / "train"), "--batch", "40", "--micro-batch", "8"])
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        beside_torch_distributed()
+    found = {"example": model.state_dict()} | ({} if only else run_all(folder, pets, name))
     torch.save(found, folder / f"{name}-{isotrain.rank()}.pt")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

@@ -1,55 +1,87 @@
 """The optimizer that makes a PyTorch program distributed."""
 
-import hashlib
+import functools
+import math
+import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Literal
 
 import torch
 
 from .. import _job
-from .._errors import UsageError
-from .._library import check_range
-from .._loader import Step
-from ._strategies import State, choose
-from ._vector import Leaves, check_alike, share_tensors
+from .._errors import Error, UsageError
+from ._average import Average
+from ._pieces import Pieces, cut, probe, seeding
+from ._strategies import ParameterServer, Reduction, State, check_servers
+from ._vector import Leaves, Tensors, check_alike, is_writable, share_tensors, unique
 
 Strategy = Literal["allreduce", "reduction_server", "parameter_server", "average"]
-# Gives the micro-batch of a number, and how many samples it has.
-Pieces = Callable[[int], tuple[Any, int]]
+
+# Of the entry `isotrain` in a saved state. Every later release must load the earlier ones.
+_STATE_VERSION = 1
+_AVERAGE_OPTIONS = "average_every", "graph", "sync", "outer_learning_rate", "outer_momentum"
+# An optimizer's gradients are this process's "own", "summed" by a loop, or one of these, which allow no step.
+_MISTAKES = {
+    "looping": "the loop over micro_batches did not reach its end; call step() after it",
+    "empty": "the loop over micro_batches found no gradient; call backward() inside it",
+    "foreign": "these gradients come from another optimizer's micro_batches; give both optimizers one model "
+    "that holds all that runs in the loop, such as nn.ModuleList([encoder, decoder])",
+}
+_optimizers: "weakref.WeakSet[DistributedOptimizer]" = weakref.WeakSet()
 
 
-def _slices(arrays: tuple[Any, ...], size: int) -> tuple[int, Pieces]:
-    check_range("size", size, 1)
-    lengths = [len(array) for array in arrays]
-    if len(set(lengths)) != 1 or not lengths[0]:
-        raise UsageError(f"micro_batches needs arrays of one length above 0, and got the lengths {lengths}")
-    slices = _job.cut(lengths[0], size)
+def _choose(
+    optimizer: torch.optim.Optimizer, strategy: str, servers: int, clip_norm: float | None, options: State
+) -> Reduction:
+    for name in options:
+        if name not in _AVERAGE_OPTIONS:
+            raise UsageError(f"unknown option `{name}`; those of `average` are {', '.join(_AVERAGE_OPTIONS)}")
+    if clip_norm is not None and not clip_norm > 0:
+        raise UsageError(f"`clip_norm` must be above 0, not {clip_norm}")
+    match strategy:
+        case "allreduce":
+            return Reduction(optimizer, 0, clip_norm)
+        case "reduction_server":
+            return Reduction(optimizer, check_servers(strategy, servers), clip_norm)
+        case "parameter_server":
+            return ParameterServer(optimizer, servers, clip_norm)
+        case "average":
+            return Average(optimizer, clip_norm, options)
+    raise UsageError(
+        f"`strategy` is allreduce, reduction_server, parameter_server or average, not {strategy!r}"
+    )
 
-    def piece(number: int) -> tuple[Any, int]:
-        parts = tuple(array[slices[number]] for array in arrays)
-        return parts if len(parts) > 1 else parts[0], len(parts[0])
 
-    return len(slices), piece
+def _check_weight(weight: Any) -> float:
+    if not 0 <= float(weight) < math.inf:
+        raise UsageError(f"`weight` must be 0 or more, not {weight}")
+    return float(weight)
 
 
-def _loaded(step: Step) -> tuple[int, Pieces]:
-    def piece(number: int) -> tuple[Any, int]:
-        batch = next(step, None)
-        if batch is None or batch.micro_batch != number:
-            raise UsageError("the loader shares its steps otherwise; give it workers=optimizer.workers")
-        return batch, len(batch)
-
-    return step.micro_batches, piece
+def _wrapped(name: str) -> Any:
+    """The wrapped optimizer's attribute."""
+    return property(
+        lambda self: getattr(self.optimizer, name), lambda self, value: setattr(self.optimizer, name, value)
+    )
 
 
 class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
     """Wraps an optimizer, so that its steps take in the gradients of all processes.
 
-    Every process makes one, which gives `model` rank 0's parameters and buffers. `strategy`, `servers` and
-    the `options` of `average` are a recipe's `distribute`. `clip_norm` clips the mean gradient.
-    `threads` sets PyTorch's thread count, on which its bits depend; None leaves that alone.
+    Every process makes one, which gives `model` rank 0's parameters and buffers. `model` holds all that runs
+    in a step, also what other optimizers train. `strategy`, `servers` and the `options` of `average` are a
+    recipe's `distribute`. `clip_norm` clips the mean gradient. `threads` sets PyTorch's thread count, on
+    which its bits depend; None leaves that alone.
     """
+
+    param_groups, state, defaults = map(_wrapped, ["param_groups", "state", "defaults"])
+    register_state_dict_pre_hook = _wrapped("register_state_dict_pre_hook")
+    register_state_dict_post_hook = _wrapped("register_state_dict_post_hook")
+    register_load_state_dict_pre_hook = _wrapped("register_load_state_dict_pre_hook")
+    register_load_state_dict_post_hook = _wrapped("register_load_state_dict_post_hook")
+    # A GradScaler then calls `step` after an overflow too, so that no process skips a collective call.
+    _step_supports_amp_scaling = True
 
     def __init__(
         self,
@@ -64,181 +96,251 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
     ) -> None:
         if not isinstance(optimizer, torch.optim.Optimizer) or not isinstance(model, torch.nn.Module):
             raise UsageError("DistributedOptimizer takes an optimizer, and then the nn.Module that it trains")
-        self.optimizer, self._model = optimizer, model
+        if isinstance(optimizer, DistributedOptimizer):
+            raise UsageError("this optimizer is a DistributedOptimizer already; wrap its `optimizer`")
+        if any(isinstance(each, torch.nn.parallel.DistributedDataParallel) for each in model.modules()):
+            raise UsageError("DistributedOptimizer takes the place of DistributedDataParallel; remove that")
         # The base's constructor would make groups and state of its own. This sets up the hooks alone.
-        super().__setstate__({})
-        self._strategy = choose(optimizer, strategy, servers, clip_norm, options)
+        self.__setstate__({"optimizer": optimizer})
+        self._model = model
+        self._strategy = _choose(optimizer, strategy, servers, clip_norm, options)
         if threads is not None:
             torch.set_num_threads(threads)
-        self._loops = 0
-        self._phase: Literal["open", "looping", "summed"] = "open"
-        seed = torch.tensor(torch.initial_seed() % 2**63)
-        self._attach(self._trainable(), seed)
+        self._loops, self._gradients = 0, "own"
+        self._loop: Callable[[], Generator[Any, None, None] | None] = lambda: None
+        seed = torch.randint(2**62, (1,), device="cpu")  # drawn, so that two optimizers differ
+        self._attach(*self._trainable(), seed)
         self._seed = int(seed)
-        if (
-            not self._strategy.has_replicas
-        ):  # whose end is collective, and so no matter for the garbage collector
+        _optimizers.add(self)
+        # The end of replicas is collective, and so no matter for the garbage collector.
+        if not self._strategy.has_replicas:
             weakref.finalize(self, self._strategy.close).atexit = False
 
-    @property
-    def param_groups(self) -> Any:
-        return self.optimizer.param_groups
+    optimizer: torch.optim.Optimizer
 
-    @property
-    def state(self) -> Any:
-        return self.optimizer.state
+    def __getstate__(self) -> State:
+        """A copy is outside the job. It may come about by the way, as in the state of an older scheduler."""
+        return {"optimizer": self.optimizer}
 
-    @property
-    def defaults(self) -> Any:
-        return self.optimizer.defaults
+    @functools.cached_property
+    def _strategy(self) -> Reduction:
+        raise UsageError("this DistributedOptimizer is a copy; wrap its `optimizer` in a new one")
 
     @property
     def workers(self) -> int:
         """The ranks below this number compute. The others serve."""
         return self._strategy.workers
 
-    def __getstate__(self) -> State:
-        raise UsageError("a DistributedOptimizer cannot be copied or pickled; save its state_dict()")
-
     def add_param_group(self, param_group: State) -> None:
         self.optimizer.add_param_group(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.optimizer.zero_grad(set_to_none)
+        if self._strategy.gives_gradients and self._gradients != "looping":
+            self._gradients = "own"
 
-    def _trainable(self) -> list[torch.Tensor]:
-        return [each for group in self.param_groups for each in group["params"] if each.requires_grad]
+    def _trainable(self) -> tuple[Tensors, Tensors]:
+        """The optimizer's parameters; and those with the model's others."""
+        own = unique(each for group in self.param_groups for each in group["params"] if each.requires_grad)
+        return own, unique([*own, *(each for each in self._model.parameters() if each.requires_grad)])
 
-    def _attach(self, parameters: list[torch.Tensor], *others: torch.Tensor) -> None:
-        if not parameters:
+    def _attach(self, own: Tensors, parameters: Tensors, *others: torch.Tensor) -> None:
+        if not own:
             raise UsageError("none of the optimizer's parameters requires a gradient")
-        tensors = [*parameters, *self._model.parameters(), *self._model.buffers(), *others]
-        tensors = list({id(tensor): tensor for tensor in tensors}.values())
+        tensors = unique([*own, *self._model.parameters(), *self._model.buffers(), *others])
+        tensors = list(filter(is_writable, tensors))
         check_alike(tensors)
         share_tensors(tensors)
-        self._leaves = Leaves(parameters, self._model)
+        self._leaves = Leaves(own, parameters, self._model)
         self._strategy.attach(self._leaves)
 
     def _begin(self, count: int) -> range:
-        parameters = self._trainable()
-        if list(map(id, parameters)) != list(map(id, self._leaves.parameters)):
+        own, parameters = self._trainable()
+        leaves = self._leaves
+        if len(own) != len(leaves.own) or list(map(id, parameters)) != list(map(id, leaves.parameters)):
             self._strategy.settle()
-            self._attach(parameters)
+            self._attach(own, parameters)
         return self._strategy.begin(count)
 
-    def _finish(self) -> None:
+    def _finish(self) -> bool:
+        """Says whether there was a gradient, which a server cannot know."""
         self._strategy.finish()
-        if not self._strategy.serves:
-            self._leaves.give(self._strategy.gives_gradients)
+        first = 0 if self._strategy.gives_gradients else len(self._leaves.own)
+        return self._strategy.serves or self._leaves.give(first)
 
-    def micro_batches(self, *batch: Any, size: int = 16) -> Iterator[Any]:
+    def micro_batches(
+        self, *batch: Any, size: int | None = None, weight: Callable[..., Any] | None = None
+    ) -> Iterator[Any]:
         """Gives this process's micro-batches of a batch. Call `backward` on the mean loss of each.
 
-        `batch` is tensors, arrays or lists of one length, which are the same on all processes and are cut
-        into pieces of `size`; or one `Step` of a `Loader`. The end of the loop is collective, and leaves the
-        whole batch's gradient in the parameters. Its bits do not depend on the number of processes.
-        """
-        loaded = len(batch) == 1 and isinstance(batch[0], Step)
-        count, piece = _loaded(batch[0]) if loaded else _slices(batch, size)
-        if self._phase == "summed" and not self._strategy.gives_gradients:
-            raise UsageError("a parameter_server needs a step() after each loop over micro_batches")
-        share = self._begin(count)
-        self._phase = "looping"
-        self._loops += 1
-        parameters = self._leaves.parameters
-        earlier = [(each, each.grad.clone()) for each in parameters if each.grad is not None]
-        for parameter in parameters:
-            parameter.grad = None
-        self._leaves.remember_buffers()
-        gpus = {each.device.index for each in parameters if each.is_cuda}
-        generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)]
-        states = [generator.get_state() for generator in generators]
-        try:
-            for number in share:
-                key = hashlib.blake2b(b"%d %d %d" % (self._seed, self._loops, number), digest_size=7)
-                for generator in generators:
-                    generator.manual_seed(int.from_bytes(key.digest(), "little"))
-                content, samples = piece(number)
-                yield content
-                self._leaves.take(samples)
-                self._strategy.put(number)
-        except BaseException:
-            self._leaves.reset_buffers()
-            self._strategy.abandon()
-            raise
-        finally:
-            for generator, state in zip(generators, states, strict=True):
-                generator.set_state(state)
-        self._finish()
-        for parameter, gradient in earlier:
-            parameter.grad = gradient if parameter.grad is None else gradient.add_(parameter.grad)
-        self._phase = "summed"
+        `batch` is tensors, arrays or lists of one length, or dictionaries of them. They are the same on all
+        processes, and are cut into pieces of `size`, 16 by default. Or it is one `Step` of a `Loader`. Where
+        the loss is a mean over something else than samples, such as tokens, `weight(*piece)` counts those.
 
-    def _gather(self, samples: float) -> bool:
+        The end of the loop is collective, and leaves the whole batch's gradient in the parameters. Its bits
+        do not depend on the number of processes.
+        """
+        if self._strategy and (left := self._loop()):
+            left.close()  # a loop that was left, but that something such as a progress bar still holds
+        loop = self._run(cut(batch, size), weight)
+        self._loop = weakref.ref(loop)
+        return loop
+
+    def _run(self, pieces: Pieces, weigh: Callable[..., Any] | None) -> Generator[Any, None, None]:
+        strategy, before = self._strategy, self._gradients
+        if before == "summed" and not strategy.gives_gradients:
+            raise UsageError("a parameter_server needs a step() after each loop over micro_batches")
+        share = self._begin(pieces.count)
+        leaves, traits = self._leaves, pieces.traits
+        self._gradients = "looping"
+        self._loops += 1
+        earlier = [each.grad for each in leaves.parameters]
+        strangers = [(other, other._has_gradients()) for other in _optimizers if other is not self]
+        for parameter in leaves.parameters:
+            parameter.grad = None
+        leaves.remember_buffers()
+        if self._loops.bit_count() == 1:  # ever more rarely
+            traits += b"".join(probe(buffer.reshape(1, -1)) for buffer in leaves.buffers())
+        try:
+            with seeding(leaves.parameters) as seed:
+                for number in share:
+                    seed(self._seed, self._loops, number)
+                    parts, samples = pieces.get(number)
+                    weight = _check_weight(weigh(*parts)) if weigh else samples
+                    yield parts if len(parts) > 1 else parts[0]
+                    leaves.take(weight, traits)
+                    strategy.put(number)
+        except BaseException:
+            leaves.reset_buffers()
+            for parameter in leaves.parameters:
+                parameter.grad = None
+            strategy.abandon()
+            raise
+        else:
+            found = self._finish()
+        finally:
+            for parameter, gradient in zip(leaves.parameters, earlier, strict=True):
+                if gradient is not None:
+                    parameter.grad = gradient if parameter.grad is None else gradient + parameter.grad
+        had = any(gradient is not None for gradient in earlier)
+        self._gradients = "summed" if found or had or not strategy.gives_gradients else "empty"
+        self._tell(strangers)
+        if not strategy.serves and not strategy.has_replicas and not leaves.have(traits, pieces.count):
+            warnings.warn(
+                "the processes have different batches or buffers, so the weights depend on their number. "
+                "Seed all alike, use no DistributedSampler, let no rank draw or run the model alone, and "
+                "give DistributedOptimizer a model that holds all that runs in the loop",
+                stacklevel=2,
+            )
+
+    def _has_gradients(self) -> bool:
+        return any(each.grad is not None for each in self._leaves.own)
+
+    def _tell(self, others: list[tuple["DistributedOptimizer", bool]]) -> None:
+        """One loop may serve several optimizers. Each comes with whether it had gradients before."""
+        summed, mine = set(map(id, self._leaves.parameters)), self._strategy
+        for other, had in others:
+            theirs = other._strategy
+            if other._gradients == "looping":
+                continue
+            if not summed.issuperset(map(id, other._leaves.own)):
+                other._gradients = "foreign" if other._has_gradients() and not had else other._gradients
+            elif theirs.gives_gradients and (theirs.workers, theirs.has_replicas) == (
+                mine.workers,
+                mine.has_replicas,
+            ):
+                other._gradients = "summed"
+
+    def _gather(self, weight: float) -> bool:
         """Sums the gradients unless a loop has, and says whether it did."""
-        phase, self._phase = self._phase, "open"
-        if phase == "looping":
-            raise UsageError("the loop over micro_batches did not reach its end; call step() after it")
-        if phase == "open":
-            computed = samples > 0 and any(each.grad is not None for each in self._trainable())
-            if computed and self._strategy.serves:
+        gradients, self._gradients = self._gradients, "own"
+        computed = any(each.grad is not None for each in self._trainable()[0])
+        if gradients == "looping" or (gradients in _MISTAKES and computed):
+            raise UsageError(_MISTAKES[gradients])
+        if gradients in ("own", "foreign"):
+            if computed and weight and self._strategy.serves:
                 raise UsageError(
                     "this process serves; give samples to the first optimizer.workers ranks only"
                 )
             for number in self._begin(self.workers):
-                self._leaves.take(samples if computed else 0)
+                self._leaves.take(weight if computed else 0)
                 self._strategy.put(number)
             self._finish()
-        self._leaves.remember_buffers()
-        return phase == "open"
+            self._leaves.remember_buffers()
+        return gradients in ("own", "foreign")
 
-    def step(self, closure: Callable[[], Any] | None = None, *, samples: float = 1) -> Any:
-        """Collective. Without a loop over `micro_batches`, it first takes the mean of the processes'
-        gradients, in which this one's counts `samples` times."""
-        if not samples >= 0:
-            raise UsageError(f"`samples` must be 0 or more, not {samples}")
-
-        def evaluate() -> Any:
-            with torch.enable_grad():
-                loss = closure() if closure else None
-            if self._gather(samples) and closure and not self._strategy.has_replicas:
-                counts = loss is not None and samples > 0
-                mine = [torch.as_tensor(loss).item() * samples, float(samples)] if counts else [0.0, 0.0]
-                total, weight = _job.sum(mine)
-                return torch.tensor(total / weight) if weight else None
+    def _evaluate(self, closure: Callable[[], Any], weight: float) -> Any:
+        """All get the same loss, since an optimizer may choose its next move by it."""
+        with torch.enable_grad():
+            loss = closure()
+        gathered = self._gather(weight)
+        if self._strategy.has_replicas:
             return loss
-
-        def evaluate_and_clip() -> Any:
-            loss = evaluate()
-            self._strategy.clip()
-            return loss
-
-        # An optimizer may call its closure many times, and only where all run it do they know how often.
-        if closure and not self._strategy.servers and not self._strategy.has_replicas:
-            return self.optimizer.step(evaluate_and_clip)
-        loss = evaluate()
-        self._strategy.step()
+        value = 0.0 if loss is None else float(torch.as_tensor(loss, dtype=torch.float64).detach())
+        if gathered:
+            counts = loss is not None and weight > 0
+            total, weights = _job.sum([value * weight, weight] if counts else [0.0, 0.0])
+            return torch.tensor(total / weights) if weights else None
+        if not _job.all_equal(value):
+            raise UsageError(
+                "a closure that loops over micro_batches must return the whole batch's loss; add the "
+                "processes' parts with isotrain.sum"
+            )
         return loss
+
+    def _unscale(self) -> bool:
+        """For a GradScaler, which sets these two attributes. Says whether the step can be taken."""
+        if self._gradients == "own" or self._strategy.servers or self._strategy.has_replicas:
+            raise UsageError(
+                "a GradScaler needs the strategy allreduce and a loop over micro_batches, so that all "
+                "processes see the same overflows"
+            )
+        self._gather(0)
+        if self.grad_scale is not None:
+            for each in self._leaves.own:
+                if each.grad is not None:
+                    each.grad.mul_(1 / float(self.grad_scale))
+        return not self.found_inf
+
+    def step(self, closure: Callable[[], Any] | None = None, *, weight: float = 1) -> Any:
+        """Collective. Without a loop over `micro_batches`, it first takes the mean of the processes'
+        gradients, in which this one's counts `weight` times: its number of samples, if shares are unequal."""
+        strategy, weight = self._strategy, _check_weight(weight)
+        if closure:
+            return strategy.step(functools.partial(self._evaluate, closure, weight))
+        if not hasattr(self, "found_inf"):
+            self._gather(weight)
+        elif not self._unscale():
+            return None
+        return strategy.step()
 
     def settle(self) -> None:
         """Collective. Gives servers the workers' model, and replicas their mean. Call it before you score or
-        save the model. Under `allreduce` there is nothing to do."""
+        export the model. Under `allreduce` there is nothing to do."""
         self._strategy.settle()
         self._leaves.remember_buffers()
 
     def state_dict(self) -> State:
         """The wrapped optimizer's, with an entry `isotrain`. Call it on all processes, and keep rank 0's."""
-        own = {"seed": self._seed, "loops": self._loops, **self._strategy.save()}
-        self._leaves.remember_buffers()
+        own = {**self._strategy.save(), "version": _STATE_VERSION, "seed": self._seed, "loops": self._loops}
         return {**self.optimizer.state_dict(), "isotrain": own}
 
     def load_state_dict(self, state_dict: State) -> None:
         """Collective, after the model has loaded its own. It may come from another number of processes,
         another strategy, or an optimizer that was not wrapped."""
-        own = state_dict.get("isotrain", {})
+        strategy = self._strategy
+        own = state_dict.get("isotrain", {"version": _STATE_VERSION, "seed": self._seed, "loops": 0})
+        version = own.get("version") if isinstance(own, dict) else None
+        if isinstance(version, int) and version > _STATE_VERSION:
+            raise Error(
+                f"the optimizer's state has version {version}, and this isotrain reads up to version "
+                f"{_STATE_VERSION}; install a newer one"
+            )
+        if version != _STATE_VERSION or not all(isinstance(own.get(key), int) for key in ("seed", "loops")):
+            raise Error("the entry `isotrain` of the optimizer's state is damaged")
         self.optimizer.load_state_dict({key: value for key, value in state_dict.items() if key != "isotrain"})
-        self._seed, self._loops = own.get("seed", self._seed), own.get("loops", 0)
-        self._strategy.load(own)
+        self._seed, self._loops = own["seed"], own["loops"]
+        strategy.load(own)
         self._leaves.remember_buffers()
 
     def close(self) -> None:

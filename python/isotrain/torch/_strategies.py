@@ -1,7 +1,7 @@
 """How the leaves of a step become new weights. Each process calls begin, put for its leaves, finish, step."""
 
 import contextlib
-import io
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,8 +19,7 @@ class Updater(_job.Member):
     """The library's optimizer, on a copy of rank 0's parameters."""
 
     def __init__(self, parameters: list[torch.Tensor], settings: State, **options: int) -> None:
-        self.weights = Vector(parameters)
-        self.weights.read(parameters)
+        self.weights = Vector(parameters).read(parameters)
         yaml = to_yaml(settings).encode()
         super().__init__("updater", UpdaterOptions(yaml=yaml, **options), self.weights.buffer())
 
@@ -60,18 +59,18 @@ class Reduction:
     def begin(self, count: int) -> range:
         if not self._reducer or count > self._room:
             Reduction.close(self)
-            floats = self.leaves.leaf.array[self._part].size
+            floats = self.leaves.vector.array[self._part].size
             options = ReducerOptions(count=floats, max_leaves=count, servers=self.servers)
             self._reducer, self._room = _job.Member("reducer", options), count
         return self._reducer.begin(count)
 
     def put(self, leaf: int) -> None:
         assert self._reducer
-        self._reducer.call("put", leaf, self.leaves.leaf.buffer(self._part))
+        self._reducer.call("put", leaf, self.leaves.vector.buffer(self._part))
 
     def finish(self) -> None:
         assert self._reducer
-        self._reducer.call("finish", self.leaves.total.buffer(self._part))
+        self._reducer.call("finish", self.leaves.vector.buffer(self._part))
 
     def abandon(self) -> None:
         """In place of a put. The other processes then fail, and do not wait."""
@@ -80,12 +79,28 @@ class Reduction:
 
     def clip(self) -> None:
         if self.clip_norm is not None:
-            torch.nn.utils.clip_grad_norm_(self.leaves.parameters, self.clip_norm)
+            torch.nn.utils.clip_grad_norm_(self.leaves.own, self.clip_norm)
 
-    def step(self) -> None:
-        if not self.serves:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """`closure` sums the gradients. An optimizer may call it many times, and servers hear of each."""
+        if not closure:
             self.clip()
-            self.optimizer.step()
+            return None if self.serves else self.optimizer.step()
+
+        def evaluate() -> Any:
+            if self.servers:
+                _job.sum(1)
+            loss = closure()
+            self.clip()
+            return loss
+
+        if self.serves:
+            losses = [closure() for _ in iter(lambda: _job.sum(0), 0)]
+            return losses[0] if losses else None
+        loss = self.optimizer.step(evaluate)
+        if self.servers:
+            _job.sum(0)
+        return loss
 
     def settle(self) -> None:
         if self.servers:
@@ -131,7 +146,7 @@ def _describe(optimizer: torch.optim.Optimizer) -> tuple[State, float]:
 
 
 class ParameterServer(Reduction):
-    """The servers run the library's optimizer. Only the buffers go through the reducer.
+    """The servers run the library's optimizer. Only the rest of a leaf goes through the reducer.
 
     An updater's settings are fixed. For others, the state moves to the wrapped optimizer, and from there to
     a new updater.
@@ -141,16 +156,19 @@ class ParameterServer(Reduction):
     _updater: Updater | None = None
     _steps = 0
 
+    def __init__(self, optimizer: torch.optim.Optimizer, servers: int, clip_norm: float | None) -> None:
+        _describe(optimizer)
+        super().__init__(optimizer, check_servers("parameter_server", servers), clip_norm)
+
     def attach(self, leaves: Leaves) -> None:
-        _describe(self.optimizer)
         self.save()
         super().attach(leaves)
-        self._part = slice(leaves.gradient_count, None)
+        self._part = slice(sum(each.numel() for each in leaves.own), None)
 
     def _start(self, settings: State, count: int) -> Updater:
         self.save()
         self.close()
-        parameters = self.leaves.parameters
+        parameters = self.leaves.own
         states = [self.optimizer.state.get(parameter, {}) for parameter in parameters]
         self._steps = max(int(state.get("step", 0)) for state in states)
         self._settings = settings
@@ -163,7 +181,8 @@ class ParameterServer(Reduction):
                 if (tensor := state.get(name.removeprefix("optimizer."))) is not None:
                     view.copy_(tensor)
             updater.call("restore", name.encode(), values.buffer())
-        self.optimizer.state.clear()
+        for parameter in parameters:
+            self.optimizer.state.pop(parameter, None)
         return updater
 
     def begin(self, count: int) -> range:
@@ -178,7 +197,7 @@ class ParameterServer(Reduction):
     def put(self, leaf: int) -> None:
         assert self._updater
         super().put(leaf)
-        vector = self.leaves.leaf
+        vector = self.leaves.vector
         self._updater.call("put", leaf, vector.buffer(slice(self._part.start)), 0, vector.extra[-1])
 
     def finish(self) -> None:
@@ -187,18 +206,20 @@ class ParameterServer(Reduction):
         self._steps += 1
         super().finish()
 
-    def step(self) -> None:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
         if self._updater and not self.serves:
-            self._updater.weights.write(self.leaves.parameters)
+            self._updater.weights.write(self.leaves.own)
+        return loss
 
     def save(self) -> State:
         for name in self._updater.names() if self._updater else []:
             assert self._updater
-            for parameter, view in zip(self.leaves.parameters, self._updater.save(name).views, strict=True):
+            for parameter, view in zip(self.leaves.own, self._updater.save(name).views, strict=True):
                 state = self.optimizer.state[parameter]
                 state[name.removeprefix("optimizer.")] = view.to(parameter.device)
                 if self._settings["name"] != "sgd":
-                    state["step"] = torch.tensor(float(self._steps))
+                    state["step"] = torch.tensor(float(self._steps), device="cpu")
         return {}
 
     def load(self, state: State) -> None:
@@ -211,126 +232,11 @@ class ParameterServer(Reduction):
         self._updater = None
 
 
-class Average(Reduction):
-    """Each process is a replica that takes its own steps. A round of averaging is one step of an updater
-    whose rate is 0."""
-
-    has_replicas = True
-
-    def __init__(self, optimizer: torch.optim.Optimizer, clip_norm: float | None, options: State) -> None:
-        super().__init__(optimizer, 0, clip_norm)
-        self._every = options.get("average_every", 5)
-        check_range("average_every", self._every, 1)
-        self._distribute = options | {"strategy": "average", "average_every": 1}
-        self._updater: Updater | None = None
-        self._steps = 0
-        self._outer: State = {}  # loaded, for the next updater
-
-    def _start(self) -> Updater:
-        """Before a replica's first step, since the outer step measures from these weights."""
-        if not self._updater:
-            sections = {"optimizer": {"sgd": 0}, "distribute": self._distribute}
-            self._updater = Updater(self.leaves.parameters, sections)
-            self._updater.call("settle")
-            self._zeros = Vector(self.leaves.parameters)
-            for name in self._updater.names():
-                if name in self._outer:
-                    values = Vector(self.leaves.parameters)
-                    values.flat.copy_(self._outer[name])
-                    self._updater.call("restore", name.encode(), values.buffer())
-            self._outer = {}
-        return self._updater
-
-    def begin(self, count: int) -> range:
-        self._start()
-        self._empty = True  # the total is not cleared yet, since gradients may still lie in it
-        return _job.share(count)
-
-    def put(self, leaf: int) -> None:
-        total = self.leaves.total.flat
-        (total.copy_ if self._empty else total.add_)(self.leaves.leaf.flat)
-        self._empty = False
-
-    def finish(self) -> None:
-        if self._empty:
-            self.leaves.total.flat.zero_()
-
-    def step(self) -> None:
-        super().step()
-        self._steps += 1
-        if self._steps % self._every == 0:
-            updater = self._start()
-            share = updater.begin(self.workers)
-            updater.weights.read(self.leaves.parameters)
-            for leaf in share:
-                updater.call("put", leaf, self._zeros.buffer(), 0, 1)
-            updater.call("finish", None)
-            updater.weights.write(self.leaves.parameters)
-
-    def settle(self) -> None:
-        """Rank 0's values plus the mean difference from them, so that equal values stay as they are."""
-        tensors = self.leaves.parameters + [
-            each for each in self.leaves.buffers() if each.is_floating_point()
-        ]
-        mine = Vector(tensors)
-        mine.read(tensors)
-        first = mine.flat.clone()
-        share_tensors([first, *self.leaves.buffers()])
-        mine.flat.copy_(first + torch.from_numpy(_job.sum((mine.flat - first).numpy())) / self.workers)
-        mine.write(tensors)
-
-    def save(self) -> State:
-        self.settle()
-        updater, file = self._start(), io.BytesIO()
-        torch.save(self.optimizer.state_dict()["state"], file)
-        contents = (_job.broadcast(file.getvalue(), rank) for rank in range(self.workers))
-        return {
-            "steps": self._steps,
-            "replicas": [torch.load(io.BytesIO(content), "cpu", weights_only=True) for content in contents],
-            "outer": {name: updater.save(name).flat for name in updater.names() if "outer." in name},
-        }
-
-    def load(self, state: State) -> None:
-        self.close()
-        self._steps, self._outer = state.get("steps", 0), state.get("outer", {})
-        if len(state.get("replicas", [])) == self.workers:
-            self.optimizer.load_state_dict(
-                self.optimizer.state_dict() | {"state": state["replicas"][_job.rank()]}
-            )
-        else:
-            self._outer = {name: values for name, values in self._outer.items() if name.startswith("outer.")}
-
-    def close(self) -> None:
-        if self._updater:
-            self._updater.close()
-        self._updater = None
-
-
-_AVERAGE_OPTIONS = "average_every", "graph", "sync", "outer_learning_rate", "outer_momentum"
-
-
-def choose(
-    optimizer: torch.optim.Optimizer, strategy: str, servers: int, clip_norm: float | None, options: State
-) -> Reduction:
-    for name in options:
-        if name not in _AVERAGE_OPTIONS:
-            raise UsageError(f"unknown option `{name}`; those of `average` are {', '.join(_AVERAGE_OPTIONS)}")
-    if clip_norm is not None and not clip_norm > 0:
-        raise UsageError(f"`clip_norm` must be above 0, not {clip_norm}")
-    if strategy == "allreduce":
-        return Reduction(optimizer, 0, clip_norm)
-    if strategy == "average":
-        return Average(optimizer, clip_norm, options)
-    if strategy not in ("reduction_server", "parameter_server"):
-        raise UsageError(
-            f"`strategy` is allreduce, reduction_server, parameter_server or average, not {strategy!r}"
-        )
-    if strategy == "parameter_server":
-        _describe(optimizer)
+def check_servers(strategy: str, servers: int) -> int:
     check_range("servers", servers, 1, 31)
     if servers >= _job.world_size():
         raise UsageError(
             f"{strategy} with servers={servers} needs {servers + 1} processes or more, "
             f"and this job has {_job.world_size()}"
         )
-    return (ParameterServer if strategy == "parameter_server" else Reduction)(optimizer, servers, clip_norm)
+    return servers

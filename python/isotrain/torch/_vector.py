@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -11,25 +11,45 @@ from .. import _job
 from .._errors import UsageError
 from .._library import Buffer, borrow, call
 
+Tensors = list[torch.Tensor]
+_HOST = torch.device("cpu")
+_MARK_BITS = 16
 
-def check_alike(tensors: list[torch.Tensor]) -> None:
+
+def unique(tensors: Iterable[torch.Tensor]) -> Tensors:
+    return list({id(tensor): tensor for tensor in tensors}.values())
+
+
+def is_writable(tensor: torch.Tensor) -> bool:
+    """Not sparse, nor expanded."""
+    return tensor.layout == torch.strided and all(
+        stride or size < 2 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+
+
+def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Its order in memory, without gaps."""
+    return tuple(torch.empty_like(tensor, device="meta").stride())
+
+
+def check_alike(tensors: Tensors) -> None:
     """Collective."""
-    mine = zlib.crc32(repr([(tensor.shape, tensor.dtype) for tensor in tensors]).encode())
-    rows = np.zeros(_job.world_size(), np.int64)
-    rows[_job.rank()] = mine
-    if (_job.sum(rows) != mine).any():
-        raise UsageError("the processes' models differ in their shapes or types; build the same one on all")
+    mine = zlib.crc32(repr([(tensor.shape, tensor.dtype, _strides(tensor)) for tensor in tensors]).encode())
+    if not _job.all_equal(mine):
+        raise UsageError(
+            "the processes' models differ in their shapes, types or memory formats; build the same one on all"
+        )
 
 
-def share_tensors(tensors: list[torch.Tensor]) -> None:
+def share_tensors(tensors: Tensors) -> None:
     """Collective. Copies rank 0's values to all processes, in one message."""
     if _job.world_size() == 1:
         return
     sizes = [tensor.numel() * tensor.element_size() for tensor in tensors]
     starts = [0, *itertools.accumulate(-(-size // 16) * 16 for size in sizes)]
-    message = torch.zeros(starts[-1] + 16, dtype=torch.uint8, device="cpu")
+    message = torch.zeros(starts[-1] + 16, dtype=torch.uint8, device=_HOST)
     places = [
-        (message[start : start + size].view(tensor.dtype).view(tensor.shape), tensor.detach())
+        (message[start : start + size].view(tensor.dtype).view(tensor.shape), tensor.data)
         for tensor, start, size in zip(tensors, starts, sizes, strict=False)
     ]
     for place, tensor in places if _job.rank() == 0 else []:
@@ -40,65 +60,90 @@ def share_tensors(tensors: list[torch.Tensor]) -> None:
 
 
 class Vector:
-    """Room for a copy of each tensor, with its strides, and for `extra` numbers after them."""
+    """Room for a copy of each tensor, with its strides, and on the host for `extra` numbers after them.
 
-    def __init__(self, tensors: list[torch.Tensor], extra: int = 0) -> None:
+    On another device, `flat` and its `views` lie there, and go to and from the host's `array` in one copy.
+    """
+
+    def __init__(self, tensors: Tensors, extra: int = 0, device: torch.device = _HOST) -> None:
         count = sum(tensor.numel() for tensor in tensors)
-        self.flat = torch.zeros(count + extra, dtype=torch.float32, device="cpu")
-        self.array: _job.Floats = self.flat.numpy()
-        self.extra = self.array[count:]
+        host = torch.zeros(count + extra, dtype=torch.float32, device=_HOST, pin_memory=device.type == "cuda")
+        self.array: _job.Floats = host.numpy()
+        self.extra, self._mirror = self.array[count:], host[:count]
+        self.flat = self._mirror.to(device)
         self.views, offset = [], 0
         for tensor in tensors:
-            strides = torch.empty_like(tensor, device="meta").stride()
-            self.views.append(self.flat.as_strided(tensor.shape, strides, offset))
+            self.views.append(self.flat.as_strided(tensor.shape, _strides(tensor), offset))
             offset += tensor.numel()
 
     def buffer(self, part: slice = slice(None)) -> Buffer:
         return borrow(self.array[part])
 
-    def read(self, tensors: list[torch.Tensor]) -> None:
+    def download(self) -> None:
+        if self.flat is not self._mirror:
+            self._mirror.copy_(self.flat)
+
+    def upload(self) -> None:
+        if self.flat is not self._mirror:
+            self.flat.copy_(self._mirror)
+
+    def read(self, tensors: Tensors) -> "Vector":
         for view, tensor in zip(self.views, tensors, strict=True):
-            view.copy_(tensor.detach())
+            view.copy_(tensor.data)
+        return self
 
-    def write(self, tensors: list[torch.Tensor]) -> None:
+    def write(self, tensors: Tensors) -> None:
         for view, tensor in zip(self.views, tensors, strict=True):
-            tensor.detach().copy_(view)
+            tensor.data.copy_(view)
 
 
-def _is_statistic(buffer: Any) -> bool:
+def _is_statistic(buffer: torch.Tensor) -> bool:
     """Masks are not: they do not move, and have no differences."""
-    return buffer.dtype != torch.bool and not buffer.is_complex() and bool(buffer.isfinite().all())
+    plain = is_writable(buffer) and buffer.dtype != torch.bool and not buffer.is_complex()
+    return plain and bool(buffer.isfinite().all())
+
+
+def _bits(traits: bytes) -> _job.Floats:
+    return (zlib.crc32(traits) >> np.arange(_MARK_BITS) & 1).astype(np.float32)
 
 
 class Leaves:
-    """What micro-batches add to a step. A leaf is, each but the flags times its number of samples,
+    """What micro-batches add to a step. A leaf, and then the total in its place, is
 
-        the gradients | the changes of the buffers | a flag for each parameter that has a gradient | 1
+        times the leaf's weight:  the gradients | the changes of the buffers
+        for each parameter:       whether it has a gradient | whether that is dense
+        and last:                 a mark of the batch, as bits | the weight
 
-    Changes are summed, not values, so that a buffer that no micro-batch moves keeps its bits.
+    The optimizer's `own` parameters come before the model's others. Changes are summed, not values, so that
+    a buffer that no micro-batch moves keeps its bits.
     """
 
-    def __init__(self, parameters: list[torch.Tensor], model: torch.nn.Module) -> None:
+    def __init__(self, own: Tensors, parameters: Tensors, model: torch.nn.Module) -> None:
         for parameter in parameters:
             if parameter.dtype not in (torch.float32, torch.float16, torch.bfloat16):
                 raise UsageError(
                     f"gradients are added in float32, so a parameter cannot be {parameter.dtype}"
                 )
-        self.parameters = parameters
-        saved = model.state_dict(keep_vars=True)
-        # By owner and name, since a module may replace its buffer.
+        self.own, self.parameters = own, parameters
+        saved = {id(value): value for value in model.state_dict(keep_vars=True).values()}
+        # By owner and name, since a module may replace its buffer. One that modules share counts once.
         self._places = [
-            (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2])
-            for name, buffer in model.named_buffers()
-            if name in saved and _is_statistic(buffer)
+            (module, name)
+            for module in model.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if saved.pop(id(buffer), None) is not None and _is_statistic(buffer)
         ]
-        tensors = parameters + self.buffers()
-        self.leaf, self.total = (Vector(tensors, len(parameters) + 1) for _ in range(2))
-        self.gradient_count = sum(parameter.numel() for parameter in parameters)
+        count = len(parameters)
+        self.vector = Vector(parameters + self.buffers(), 2 * count + _MARK_BITS + 1, own[0].device)
+        extra = self.vector.extra
+        self._used, self._dense, self._mark = extra[:count], extra[count : 2 * count], extra[2 * count : -1]
+        self._gradients, self._changes = self.vector.views[:count], self.vector.views[count:]
+        self._all_changes = self.vector.flat[sum(parameter.numel() for parameter in parameters) :]
         self.remember_buffers()
 
-    def buffers(self) -> list[torch.Tensor]:
-        return [getattr(module, name).detach() for module, name in self._places]
+    def buffers(self) -> Tensors:
+        """As `data`, so that writing to them does not spoil a graph that is still to be used."""
+        return [getattr(module, name).data for module, name in self._places]
 
     def remember_buffers(self) -> None:
         self._before = [buffer.clone() for buffer in self.buffers()]
@@ -107,34 +152,46 @@ class Leaves:
         for buffer, before in zip(self.buffers(), self._before, strict=True):
             buffer.copy_(before)
 
-    def take(self, samples: float) -> None:
+    def take(self, weight: float, traits: bytes = b"") -> None:
         """Makes the leaf from the model, and leaves that without gradients and with its earlier buffers."""
-        leaf = self.leaf
-        for index, (parameter, view) in enumerate(zip(self.parameters, leaf.views, strict=False)):
+        for index, (parameter, view) in enumerate(zip(self.parameters, self._gradients, strict=True)):
             gradient, parameter.grad = parameter.grad, None
-            leaf.extra[index] = used = gradient is not None and samples > 0
+            self._used[index] = used = gradient is not None and weight > 0
+            self._dense[index] = used and not gradient.is_sparse
             if used:
                 dense = gradient.to_dense() if gradient.is_sparse else gradient
-                torch.mul(dense.detach().to("cpu", torch.float32), samples, out=view)
+                torch.mul(dense.data.to(view), weight, out=view)
             else:
                 view.zero_()
-        changes = leaf.views[len(self.parameters) :]
-        for view, buffer, before in zip(changes, self.buffers(), self._before, strict=True):
+        for view, buffer, before in zip(self._changes, self.buffers(), self._before, strict=True):
             view.copy_(buffer - before)
             buffer.copy_(before)
-        tail = leaf.array[self.gradient_count : -len(leaf.extra)]
-        tail[:] = tail * np.float32(samples) if samples else 0
-        leaf.extra[-1] = samples
+        if weight:
+            self._all_changes.mul_(weight)
+        else:
+            self._all_changes.zero_()
+        self.vector.download()
+        self._mark[:], self.vector.extra[-1] = _bits(traits), weight
 
-    def give(self, gradients: bool) -> None:
-        """Gives the model the total's mean. A parameter that no leaf has used gets no gradient."""
-        total = self.total
-        samples = float(total.extra[-1])
-        if not samples:
-            return
-        total.flat[0 if gradients else self.gradient_count : -len(total.extra)].div_(samples)
-        for parameter, view, used in zip(self.parameters, total.views, total.extra, strict=False):
-            if gradients and used:
-                parameter.grad = view.to(parameter.device, parameter.dtype)
-        for view, buffer in zip(total.views[len(self.parameters) :], self.buffers(), strict=True):
+    def have(self, traits: bytes, leaves: int) -> bool:
+        """Whether all leaves of the total had these traits."""
+        return bool((self._mark == _bits(traits) * leaves).all())
+
+    def give(self, first: int) -> bool:
+        """Gives the buffers, and the parameters from `first` on, the total's mean. A parameter that no leaf
+        has used gets no gradient. Says whether any was used."""
+        weight = float(self.vector.extra[-1])
+        if not weight:
+            return False
+        self.vector.upload()
+        for index in np.flatnonzero(self._used[first:]) + first:
+            parameter, view = self.parameters[index], self._gradients[index]
+            if (view.device, view.dtype) == (parameter.device, parameter.dtype):
+                gradient = torch.div(view, weight, out=torch.empty_like(parameter))
+            else:
+                gradient = torch.empty_like(parameter).copy_(view / weight)
+            parameter.grad = gradient if self._dense[index] else gradient.to_sparse(1)
+        self._all_changes.div_(weight)
+        for view, buffer in zip(self._changes, self.buffers(), strict=True):
             buffer.add_((view if buffer.is_floating_point() else view.round()).to(buffer))
+        return bool(self._used.any())

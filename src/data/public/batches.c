@@ -207,6 +207,12 @@ static iso_status build(iso_loader *self, const iso_loader_options *given, iso_e
                                               .ranks = ranks,
                                               .workers = given->held ? given->held : DEFAULT_HELD,
                                               .threads = given->threads};
+    iso_data *data = iso_dataset_training_data(self->dataset);
+    if (data && data->info.shards.window) {
+        self->options.data = data;
+        self->options.split = ISO_SPLIT_TRAIN;
+        self->options.plan.shards = data->info.shards;
+    }
     self->step = given->first_step;
     if (__builtin_mul_overflow(iso_loader_steps_per_epoch(self), ISO_MAX(given->epochs, 1), &self->end_step))
         self->end_step = INT64_MAX;

@@ -135,6 +135,16 @@ static iso_status read_split(const iso_dataset *base, int64_t index, size_t most
     return ISO_OK;
 }
 
+iso_data *iso_dataset_training_data(const iso_dataset *dataset) {
+    const recipe_split *self = dataset->methods->read == read_split ? (const recipe_split *)dataset : NULL;
+    return self && self->split == ISO_SPLIT_TRAIN ? self->shared->data : NULL;
+}
+
+bool iso_dataset_recipe_shuffles(const iso_dataset *dataset) {
+    const iso_data *data = iso_dataset_training_data(dataset);
+    return data && data->info.shuffle;
+}
+
 static iso_status wrap_split(shared_data *shared, iso_split split, iso_dataset **dataset, iso_error *error) {
     static const iso_dataset_methods methods = ISO_WRAPPER_METHODS(read_split, clear_split);
     const iso_data *data = shared->data;

@@ -66,6 +66,9 @@ iso_status iso_reading_run(iso_reading *reading, const iso_dataset *dataset, int
 iso_status iso_dataset_probe(const iso_dataset *dataset, bool training, iso_sample_maker *found,
                              iso_error *error);
 
+/* The data whose training split this is; else NULL. */
+iso_data *iso_dataset_training_data(const iso_dataset *dataset);
+
 /* The first member of a dataset that takes its labels and names from another. */
 typedef struct iso_wrapper {
     iso_dataset base;
