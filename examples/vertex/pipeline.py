@@ -61,6 +61,7 @@ def train(
     dataset: Input[Dataset],
     folder: str,
     job_folder: str,
+    accept_changes: bool,
     processes: int,
     threads: int,
     device: str,
@@ -74,9 +75,8 @@ def train(
 
     # Should a runner leave the placeholders as they are, the output's own place serves.
     run.uri = folder or (run.uri if job_folder.startswith("{") else f"{job_folder}/run")
-    summary = isotrain(
-        "train", dataset.uri, out=run.uri, processes=processes, threads=threads, device=device, json=True
-    )
+    workers = {"processes": processes, "threads": threads, "device": device}
+    summary = isotrain("train", dataset.uri, out=run.uri, accept_changes=accept_changes, json=True, **workers)
     if not summary:
         return  # of several replicas, only the primary has results
     run.metadata.update(
@@ -187,6 +187,7 @@ def make_pipeline(image: str, machines: Machines) -> Any:
         pack_format: str = "raw",
         short_side: int = 0,
         run_folder: str = "",
+        accept_changes: bool = False,
         processes: int = 0,
         threads: int = 0,
         device: str = "cuda" if machines.gpus else "auto",  # `auto` would quietly leave paid GPUs idle
@@ -208,6 +209,7 @@ def make_pipeline(image: str, machines: Machines) -> Any:
             folder=run_folder,
             # Unlike an output's place, this is sure to be the same when the step is retried.
             job_folder=f"{dsl.PIPELINE_ROOT_PLACEHOLDER}/{dsl.PIPELINE_JOB_NAME_PLACEHOLDER}",
+            accept_changes=accept_changes,
             processes=processes,
             threads=threads,
             device=device,
@@ -234,6 +236,8 @@ def run_locally(out: str, retries: int, **parameters: Any) -> None:
         outputs = make_pipeline("isotrain", Machines(retries=retries))(**parameters).outputs
     except RuntimeError as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("interrupted; to go on with a run that had begun, name its folder in --run-folder")
     for name in Results._fields:
         print(f"{name:8} {outputs[name].uri}")
 
@@ -269,6 +273,7 @@ def main() -> None:
     add("--pack-format", help="raw (the default) or jpeg")
     add("--short-side", type=int, help="shrink larger images in the pack")
     add("--run-folder", help="keep the run here, and go on with it")
+    add("--accept-changes", action="store_true", help="go on although the recipe has changed")
     add("-n", dest="processes", type=int, help="processes that train")
     add("--threads", type=int, help="compute threads of each")
     add("--device", help="auto (the default), cpu or cuda")

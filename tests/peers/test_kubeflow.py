@@ -101,9 +101,11 @@ def test_a_killed_train_step_is_retried_and_resumes(pipeline, recipe, tmp_path, 
 
 def test_a_later_pipeline_keeps_the_pack_and_goes_on_with_the_run(pipeline, recipe, pets, tmp_path):
     flags = "run", recipe, "--pack-folder", "pack", "--run-folder", "run", "--evaluation-data", pets / "train"
-    log = pipeline(*flags, "--set", "train.epochs=1", "--min-accuracy", 1, fails="export")
+    first = set_flags(["train.epochs=1", "train.validate_every=2"])
+    log = pipeline(*flags, *first, "--min-accuracy", 1, fails="export")
     assert "not exported: the accuracy is 0." in log and not list(tmp_path.rglob("*.onnx"))
-    log = pipeline(*flags)
+    assert "train.validate_every (2, now epoch)" in pipeline(*flags, fails="train")
+    log = pipeline(*flags, "--accept-changes")
     found = results(log)
     assert metadata(found["model"].parent.parent / "pack", "dataset")["kept_shards"] == 3
     assert "Resuming at step 5," in log and json.loads(found["metrics"].read_text())["samples"] == 75
@@ -195,6 +197,7 @@ def test_the_compiled_train_step_runs_in_a_custom_jobs_replicas(pipeline, recipe
     parameters = {
         "folder": "",
         "job_folder": "job",
+        "accept_changes": False,
         "processes": float(processes),
         "threads": 1,
         "device": "cpu",
