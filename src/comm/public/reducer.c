@@ -158,7 +158,7 @@ static iso_status add_up(iso_reducer *reducer, iso_status status, const iso_buff
         iso_sum_fail(reducer->sum, -1, failure);
     double record = 0;
     iso_status finished = iso_sum_finish(reducer->sum, &record, NULL, failure);
-    if (!status && !finished && !reducer->serves)
+    if (!finished && total && !reducer->serves)
         memcpy(total->data, iso_sum_total(reducer->sum), (size_t)reducer->options.count * sizeof(float));
     return finished;
 }
