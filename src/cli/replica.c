@@ -117,10 +117,19 @@ static bool set_number(const char *name, int number) {
     return setenv(name, text, 1) == 0;
 }
 
+/* A request to stop that comes before the exec must not end in this program's handler, and be forgotten. */
+static void unblock_signals(const replica *self) {
+    sigset_t watched = iso_launcher_signals();
+    for (int number = 1; number < NSIG; number++)
+        if (sigismember(&watched, number) == 1)
+            signal(number, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &self->unblocked, NULL);
+}
+
 static bool start_process(replica *self, int index) {
     pid_t parent = getpid(), child = set_number(ISO_REPLICA_PROCESS_VARIABLE, index) ? fork() : -1;
     if (child == 0) {
-        sigprocmask(SIG_SETMASK, &self->unblocked, NULL);
+        unblock_signals(self);
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
             fcntl(self->notes[1], F_SETFD, 0) == 0)
             execv(self->path, self->argv);
@@ -251,12 +260,12 @@ static iso_status conclude(const replica *self, const outcome *result, int *exit
                         message);
     if (result->ending == STOPPED || result->ending == PAUSED)
         return iso_fail(error, ISO_STOPPED, "%s", message);
+    if (allowed && self->first_signal && !result->began)
+        return iso_fail(error, ISO_STOPPED, ISO_STOPPED_EARLY);
     if (result->ending == CRASHED && WTERMSIG(result->wait_status) == self->first_signal) {
         *exit_status = iso_die_of_signal(self->first_signal);
         return ISO_OK;
     }
-    if (allowed && self->first_signal && !result->began)
-        return iso_fail(error, ISO_STOPPED, ISO_STOPPED_EARLY);
     char advice[ISO_GIVING_UP_BYTES] = "";
     if (allowed && !self->first_signal)
         iso_explain_giving_up(*allowed, self->one_time_flags_dropped, advice);

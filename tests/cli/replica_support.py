@@ -58,11 +58,13 @@ def environment(variables):
     return kept | {"ISOTRAIN_UCX_MODULE": MODULE} | {name: str(value) for name, value in variables.items()}
 
 
-def connections(port, state):
-    """Of this machine's IPv4 sockets, those that have the port at their own end."""
+def connections(port, state, timer=""):
+    """Of this machine's IPv4 sockets, those that have the port at their own end. Timer 02 is keepalive's."""
     with open("/proc/net/tcp") as table:
         rows = [line.split() for line in table]
-    return sum(row[1].endswith(f":{port:04X}") and row[3] == state for row in rows)
+    return sum(
+        row[1].endswith(f":{port:04X}") and row[3] == state and row[5].startswith(timer) for row in rows
+    )
 
 
 def wait_for_listener(port, process):
@@ -70,7 +72,8 @@ def wait_for_listener(port, process):
 
 
 def wait_for_guests(port, count, process):
-    wait_until(lambda: connections(port, "01") == count, process)
+    """Without keepalive, a guest whose host vanishes would keep its place."""
+    wait_until(lambda: connections(port, "01", timer="02") == count, process)
 
 
 def processes_of(replica):

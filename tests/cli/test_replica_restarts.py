@@ -7,8 +7,8 @@ import pytest
 from checkpoint_support import saved_steps, wait_until
 from gpu_support import strict_environment, with_driver
 from jobs import assert_same_training, have_ended, send, write_long_recipe
-from replica_support import Replicas, ending, free_port, needs_ucx, pooled, processes_of
-from support import train
+from replica_support import Replicas, ending, environment, free_port, needs_ucx, pooled, processes_of
+from support import ISOTRAIN, finish, isotrain, start, train
 
 pytestmark = needs_ucx
 POOLS = {"workerpool0": 1, "workerpool1": 1, "workerpool2": 1}
@@ -117,3 +117,12 @@ def test_each_replica_starts_a_process_for_each_of_its_gpus(recipe, tmp_path):
     assert len(re.findall("workers  5 processes .* and 1 server", primary)) == 2
     assert [len(said.splitlines()) for said in others] == [2, 2]
     job.compare(env=machine(1))
+
+    pools, port = {"chief": 1, "worker": 1}, free_port()
+    words = ("eval", job.out, "--json", "--threads", 1)
+    started = [
+        start(ISOTRAIN, *words, env=environment(pooled(port, pools, pool) | machine(2))) for pool in pools
+    ]
+    scores = [finish(process) for process in started]
+    assert [done.returncode for done in scores] == [0, 0] and not scores[1].stdout
+    assert scores[0].stdout == isotrain(*words, env=machine(1)).stdout
