@@ -210,3 +210,18 @@ def test_a_compiled_model_and_odd_buffers():
     expected = run(lambda model: model)
     assert expected["num_batches_tracked"] == 1
     assert_equal([run(lambda model: torch.compile(model, backend="eager"))], expected)
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_large_gradients_which_the_library_reads_in_place(size):
+    """They lie first, side by side, between small ones and last. A short micro-batch is copied."""
+    torch.manual_seed(1)
+    convs = [nn.Conv2d(64, 64, 3, padding=1, bias=bias) for bias in (False, True, True, False)]
+    model = nn.Sequential(*convs).to(memory_format=torch.channels_last)
+    images, twin = torch.randn(6, 64, 2, 2), copy.deepcopy(model)
+    twin(images).square().mean().backward()
+    for x in wrapped(model)[1].micro_batches(images, size=size):
+        model(x).square().mean().backward()
+        convs[2].weight.grad = convs[2].weight.grad.contiguous()
+    for found, expected in zip(model.parameters(), twin.parameters(), strict=True):
+        torch.testing.assert_close(found.grad, expected.grad, rtol=1e-4, atol=1e-8, check_stride=True)

@@ -177,6 +177,12 @@ def beside_torch_distributed():
     ranks = torch.tensor(isotrain.rank())
     torch.distributed.all_reduce(ranks)
     assert isotrain.sum(torch.distributed.get_rank()) == ranks
+    model = nn.parallel.DistributedDataParallel(nn.Linear(1, 1))
+    try:
+        refusal = DistributedOptimizer(OPTIMIZERS["sgd"](model.parameters()), model)
+    except isotrain.UsageError as error:
+        refusal = str(error)
+    assert "remove that" in refusal
     torch.distributed.destroy_process_group()
 
 

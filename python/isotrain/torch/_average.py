@@ -78,7 +78,8 @@ class Average(Reduction):
         self._share, self._total = _job.share(count), None
         return self._share
 
-    def put(self, leaf: int) -> None:
+    def put(self, leaf: int, weight: float, traits: bytes = b"") -> None:
+        self.leaves.take(weight, False)
         array = self.leaves.vector.array
         if self._total is not None:
             array += self._total

@@ -206,10 +206,9 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 for number in share:
                     seed(self._seed, self._loops, number)
                     parts, samples = pieces.get(number)
-                    weight = _check_weight(weigh(*parts)) if weigh else samples
+                    weight = _check_weight(weigh(*parts)) if weigh else samples / pieces.size
                     yield parts if len(parts) > 1 else parts[0]
-                    leaves.take(weight, traits)
-                    strategy.put(number)
+                    strategy.put(number, weight, traits)
         except BaseException:
             leaves.reset_buffers()
             for parameter in leaves.parameters:
@@ -263,8 +262,7 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     "this process serves; give samples to the first optimizer.workers ranks only"
                 )
             for number in self._begin(self.workers):
-                self._leaves.take(weight if computed else 0)
-                self._strategy.put(number)
+                self._strategy.put(number, weight if computed else 0)
             self._finish()
             self._leaves.remember_buffers()
         return gradients in ("own", "foreign")

@@ -21,6 +21,7 @@ _PROBED = 64
 @dataclass
 class Pieces:
     count: int
+    size: int  # of a full one, whose weight is 1, so that its gradient needs no scaling
     # The micro-batch of a number, as the caller's arguments are, and how many samples it has.
     get: Callable[[int], tuple[tuple[Any, ...], int]]
     traits: bytes  # which tell this batch from others
@@ -78,7 +79,7 @@ def _slices(batch: tuple[Any, ...], size: int) -> Pieces:
         place = slices[number]
         return tuple(_map(part, lambda column: column[place]) for part in batch), place.stop - place.start
 
-    return Pieces(len(slices), get, b"".join(map(probe, columns)) if _job.world_size() > 1 else b"")
+    return Pieces(len(slices), size, get, b"".join(map(probe, columns)) if _job.world_size() > 1 else b"")
 
 
 def _loaded(step: Step, size: int | None) -> Pieces:
@@ -93,7 +94,7 @@ def _loaded(step: Step, size: int | None) -> Pieces:
             raise UsageError("the loader shares its steps otherwise; give it ranks=optimizer.workers")
         return (batch,), len(batch)
 
-    return Pieces(step.micro_batches, get, b"%d" % step.number)
+    return Pieces(step.micro_batches, step._size, get, b"%d" % step.number)
 
 
 def cut(batch: tuple[Any, ...], size: int | None) -> Pieces:

@@ -64,9 +64,12 @@ class Reduction:
             self._reducer, self._room = _job.Member("reducer", options), count
         return self._reducer.begin(count)
 
-    def put(self, leaf: int) -> None:
+    def put(self, leaf: int, weight: float, traits: bytes = b"") -> None:
+        """Takes the leaf from the model."""
         assert self._reducer
-        self._reducer.call("put", leaf, self.leaves.vector.buffer(self._part))
+        self.leaves.take(weight, True, traits)
+        for first, part in self.leaves.parts():
+            self._reducer.call("put_part", leaf, first, part)
 
     def finish(self) -> None:
         assert self._reducer
@@ -194,10 +197,11 @@ class ParameterServer(Reduction):
         library().iso_updater_set_rate(updater.handle, rate)
         return updater.begin(count)
 
-    def put(self, leaf: int) -> None:
-        assert self._updater
-        super().put(leaf)
+    def put(self, leaf: int, weight: float, traits: bytes = b"") -> None:
+        assert self._reducer and self._updater
+        self.leaves.take(weight, False, traits)
         vector = self.leaves.vector
+        self._reducer.call("put", leaf, vector.buffer(self._part))
         self._updater.call("put", leaf, vector.buffer(slice(self._part.start)), 0, vector.extra[-1])
 
     def finish(self) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from .._library import Buffer, borrow, call
 Tensors = list[torch.Tensor]
 _HOST = torch.device("cpu")
 _MARK_BITS = 16
+_LENT_LEAST = 1 << 15  # floats, below which a call of its own costs more than a copy
 
 
 def unique(tensors: Iterable[torch.Tensor]) -> Tensors:
@@ -103,6 +104,10 @@ def _is_statistic(buffer: torch.Tensor) -> bool:
     return plain and bool(buffer.isfinite().all())
 
 
+def _form(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.device, tensor.dtype, tensor.stride()
+
+
 def _bits(traits: bytes) -> _job.Floats:
     return (zlib.crc32(traits) >> np.arange(_MARK_BITS) & 1).astype(np.float32)
 
@@ -139,6 +144,7 @@ class Leaves:
         self._used, self._dense, self._mark = extra[:count], extra[count : 2 * count], extra[2 * count : -1]
         self._gradients, self._changes = self.vector.views[:count], self.vector.views[count:]
         self._all_changes = self.vector.flat[sum(parameter.numel() for parameter in parameters) :]
+        self._lent: list[tuple[int, torch.Tensor]] = []
         self.remember_buffers()
 
     def buffers(self) -> Tensors:
@@ -152,13 +158,19 @@ class Leaves:
         for buffer, before in zip(self.buffers(), self._before, strict=True):
             buffer.copy_(before)
 
-    def take(self, weight: float, traits: bytes = b"") -> None:
-        """Makes the leaf from the model, and leaves that without gradients and with its earlier buffers."""
+    def take(self, weight: float, lend: bool, traits: bytes = b"") -> None:
+        """Makes the leaf from the model, and leaves that without gradients and with its earlier buffers.
+
+        With `lend`, large gradients that need no change stay out of the vector, and only `parts` has them.
+        """
+        lend, self._lent = lend and weight == 1 and self.vector.flat.is_cpu, []
         for index, (parameter, view) in enumerate(zip(self.parameters, self._gradients, strict=True)):
             gradient, parameter.grad = parameter.grad, None
             self._used[index] = used = gradient is not None and weight > 0
             self._dense[index] = used and not gradient.is_sparse
-            if used:
+            if lend and self._dense[index] and view.numel() >= _LENT_LEAST and _form(gradient) == _form(view):
+                self._lent.append((view.storage_offset(), gradient.data.as_strided([view.numel()], [1])))
+            elif used:
                 dense = gradient.to_dense() if gradient.is_sparse else gradient
                 torch.mul(dense.data.to(view), weight, out=view)
             else:
@@ -172,6 +184,18 @@ class Leaves:
             self._all_changes.zero_()
         self.vector.download()
         self._mark[:], self.vector.extra[-1] = _bits(traits), weight
+
+    def parts(self) -> Iterator[tuple[int, Buffer]]:
+        """The leaf from its end to its start, each part with its place."""
+        end = self.vector.array.size
+        while self._lent:
+            first, gradient = self._lent.pop()
+            if first + len(gradient) < end:
+                yield first + len(gradient), self.vector.buffer(slice(first + len(gradient), end))
+            yield first, borrow(gradient.numpy())
+            end = first
+        if end:
+            yield 0, self.vector.buffer(slice(end))
 
     def have(self, traits: bytes, leaves: int) -> bool:
         """Whether all leaves of the total had these traits."""
