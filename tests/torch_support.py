@@ -8,36 +8,41 @@ import torch
 from support import BUILD, ISOTRAIN, ROOT, finish, start
 
 PROGRAM = ROOT / "tests" / "programs" / "ported.py"
+LOCAL = "--standalone", "--local-addr", "127.0.0.1"
+# Importing PyTorch is most of a job's time, so this torchrun does it once, and forks the processes.
+FORKING_TORCHRUN = f"""
+import sys, torch._dynamo, torch.distributed.run
+for count in "13":
+    flags = *{LOCAL}, "--start-method", "fork", "--run-path", "--nproc-per-node", count
+    torch.distributed.run.main([*flags, *sys.argv[1:], "torchrun" + count, "example"])
+"""
 
 
-def launcher(name):
-    """Of a job such as `run2` or `torchrun3`."""
-    if name.startswith("run"):
-        return [ISOTRAIN, "run", "-n", name[-1], "--", sys.executable]
-    local = "--standalone", "--local-addr", "127.0.0.1"
-    return [sys.executable, "-m", "torch.distributed.run", *local, "--nproc-per-node", name[-1]]
+def launcher(count):
+    return [ISOTRAIN, "run", "-n", count, "--", sys.executable]
 
 
 def run_jobs(folder, pets):
     """What each rank found, by job. `1`, `2` and `3` run all programs, and resume from the files of the
-    earlier ones. The others run the example alone."""
+    earlier ones. Those with a launcher's name, such as `run2` and `torchrun3`, run at least the example."""
     runpy.run_path(PROGRAM)["main"](folder, pets, "1")
-    kinds = ["run", "torchrun"] if (BUILD / "isotrain-ucx.so").exists() else ["run"]
-    whole = {f"{kinds[-1]}2": "2", "run3": "3"}
-    names = [f"{kind}{count}" for kind in kinds for count in (1, 2, 3)]
+    program = PROGRAM, folder, pets
+    first, others = [*launcher(2), *program, "2"], [[*launcher(1), *program, "run1", "example"]]
+    aliases = {"run2": "2", "run3": "3"}
+    if (BUILD / "isotrain-ucx.so").exists():
+        first = [sys.executable, "-m", "torch.distributed.run", *LOCAL, "--nproc-per-node", 2, *program, "2"]
+        others += [
+            [*launcher(2), *program, "run2", "example"],
+            [sys.executable, "-c", FORKING_TORCHRUN, *program],
+        ]
+        aliases = {"torchrun2": "2", "run3": "3"}
     # Compiling PyTorch's modules takes longer than the program, so let the first job keep the result.
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-
-    def launch(name):
-        words = [whole[name]] if name in whole else [name, "example"]
-        return start(*launcher(name), PROGRAM, folder, pets, *words, env=environment)
-
-    first, second = whole
-    for together in [first], [second, *(name for name in names if name not in whole)]:
-        for done in [finish(process) for process in [launch(name) for name in together]]:
-            assert done.returncode == 0, done.stderr
-            assert "different batches" not in done.stderr
-    files = {name: sorted(folder.glob(f"{whole.get(name, name)}-?.pt")) for name in [*"123", *names]}
+    for commands in [first], [[*launcher(3), *program, "3"]], others:
+        for done in [finish(process) for process in [start(*each, env=environment) for each in commands]]:
+            assert done.returncode == 0 and "different batches" not in done.stderr, done.stderr
+    names = [kind + count for kind in ("", "run", "torchrun") for count in "123"]
+    files = {name: sorted(folder.glob(f"{aliases.get(name, name)}-?.pt")) for name in names}
     return {name: [torch.load(file) for file in ranks] for name, ranks in files.items()}
 
 

@@ -5,6 +5,7 @@ import contextlib
 import faulthandler
 import functools
 import itertools
+import multiprocessing.util
 import os
 import signal
 import sys
@@ -29,7 +30,7 @@ _GRACE_SECONDS = 3
 
 
 def _leave(handle: c_void_p, process: int) -> None:
-    if os.getpid() != process:  # a forked child is not in the job
+    if not handle or os.getpid() != process:  # a forked child is not in the job
         return
     failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1") and world_size() > 1
     with open(os.devnull, "w") as nowhere:
@@ -89,6 +90,8 @@ def _join() -> c_void_p:
         raise UsageError(f"ISOTRAIN_TIMEOUT must be a number of seconds, not {text!r}") from None
     handle = create("iso_group_create", options)
     atexit.register(_leave, handle, os.getpid())
+    if multiprocessing.parent_process():  # one that was forked ends without atexit
+        multiprocessing.util.Finalize(None, _leave, (handle, os.getpid()), exitpriority=0)
     return handle
 
 

@@ -17,9 +17,9 @@ def test_cuda_tensors_give_the_same_bits_on_1_2_and_3_processes(tmp_path, device
     if not torch.backends.cuda.is_built():
         pytest.skip("this PyTorch is built without CUDA")
     environment = gpu_environment() | {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-    for name in "run1", "run2", "run3":
+    for count in 1, 2, 3:
         program = ROOT / "tests" / "programs" / "ported_gpu.py"
-        done = finish(start(*launcher(name), program, tmp_path, device, env=environment))
+        done = finish(start(*launcher(count), program, tmp_path, device, env=environment))
         assert done.returncode == 0 and "different batches" not in done.stderr, done.stderr
     one, *others = (torch.load(file) for file in sorted(tmp_path.glob("*.pt")))
     assert len(others) == 5 and one["sum"] == device
