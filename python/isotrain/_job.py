@@ -26,6 +26,7 @@ _members: list["Member"] = []
 
 # For child processes, such as a DataLoader's workers: the process id, and then what `_place` gives.
 _PARENT = "ISOTRAIN_PARENT_PROCESS"
+_IN_CHILD = "a child process, such as a DataLoader's worker, cannot make collective calls"
 _GRACE_SECONDS = 3
 
 
@@ -61,7 +62,7 @@ def is_joined() -> bool:
 
 def group() -> c_void_p:
     if _parents_place():
-        raise UsageError("a child process, such as a DataLoader's worker, cannot make collective calls")
+        raise UsageError(_IN_CHILD)
     if not (handle := _join()):
         raise UsageError("this process is exiting, and has left its job")
     return handle
@@ -99,14 +100,15 @@ class Member:
     """A reducer or an updater of the C library."""
 
     def __init__(self, kind: str, *arguments: Any) -> None:
-        self._kind = kind
+        self._kind, self._process = kind, os.getpid()
         self.handle = create(f"iso_{kind}_create", group(), *arguments)
         _members.append(self)
 
     def call(self, verb: str, *arguments: Any) -> None:
         if not self.handle:
             raise UsageError(f"this {self._kind} is closed")
-        group()
+        if os.getpid() != self._process:
+            raise UsageError(_IN_CHILD)
         call(f"iso_{self._kind}_{verb}", self.handle, *arguments)
 
     def begin(self, leaves: int) -> range:

@@ -103,13 +103,14 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         # The base's constructor would make groups and state of its own. This sets up the hooks alone.
         self.__setstate__({"optimizer": optimizer})
         self._model = model
+        self._parameters: Tensors = []  # of the optimizer and the model, frozen ones too
         self._strategy = _choose(optimizer, strategy, servers, clip_norm, options)
         if threads is not None:
             torch.set_num_threads(threads)
         self._loops, self._gradients = 0, "own"
         self._loop: Callable[[], Generator[Any, None, None] | None] = lambda: None
         seed = torch.randint(2**62, (1,), device="cpu")  # drawn, so that two optimizers differ
-        self._attach(*self._trainable(), seed)
+        self._attach(seed)
         self._seed = int(seed)
         _optimizers.add(self)
         # The end of replicas is collective, and so no matter for the garbage collector.
@@ -139,27 +140,32 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if self._strategy.gives_gradients and self._gradients != "looping":
             self._gradients = "own"
 
-    def _trainable(self) -> tuple[Tensors, Tensors]:
-        """The optimizer's parameters; and those with the model's others."""
-        own = unique(each for group in self.param_groups for each in group["params"] if each.requires_grad)
-        return own, unique([*own, *(each for each in self._model.parameters() if each.requires_grad)])
+    def _trainable(self) -> Tensors:
+        return unique(each for group in self.param_groups for each in group["params"] if each.requires_grad)
 
-    def _attach(self, own: Tensors, parameters: Tensors, *others: torch.Tensor) -> None:
+    def _pattern(self) -> object:
+        """It changes when the leaves must, and costs less than a walk through the model."""
+        ids = [id(each) for group in self.param_groups for each in group["params"]]
+        return ids, [each.requires_grad for each in self._parameters]
+
+    def _attach(self, *others: torch.Tensor) -> None:
+        own = self._trainable()
         if not own:
             raise UsageError("none of the optimizer's parameters requires a gradient")
-        tensors = unique([*own, *self._model.parameters(), *self._model.buffers(), *others])
+        grouped = (each for group in self.param_groups for each in group["params"])
+        self._parameters = unique([*own, *grouped, *self._model.parameters()])
+        tensors = unique([*self._parameters, *self._model.buffers(), *others])
         tensors = list(filter(is_writable, tensors))
         check_alike(tensors)
         share_tensors(tensors)
-        self._leaves = Leaves(own, parameters, self._model)
+        self._leaves = Leaves(own, [each for each in self._parameters if each.requires_grad], self._model)
         self._strategy.attach(self._leaves)
+        self._attached = self._pattern()
 
     def _begin(self, count: int) -> range:
-        own, parameters = self._trainable()
-        leaves = self._leaves
-        if len(own) != len(leaves.own) or list(map(id, parameters)) != list(map(id, leaves.parameters)):
+        if self._pattern() != self._attached:
             self._strategy.settle()
-            self._attach(own, parameters)
+            self._attach()
         return self._strategy.begin(count)
 
     def _finish(self) -> bool:
@@ -253,7 +259,9 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def _gather(self, weight: float) -> bool:
         """Sums the gradients unless a loop has, and says whether it did."""
         gradients, self._gradients = self._gradients, "own"
-        computed = any(each.grad is not None for each in self._trainable()[0])
+        if gradients == "summed":
+            return False
+        computed = any(each.grad is not None for each in self._trainable())
         if gradients == "looping" or (gradients in _MISTAKES and computed):
             raise UsageError(_MISTAKES[gradients])
         if gradients in ("own", "foreign"):

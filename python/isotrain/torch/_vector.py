@@ -104,8 +104,8 @@ def _is_statistic(buffer: torch.Tensor) -> bool:
     return plain and bool(buffer.isfinite().all())
 
 
-def _form(tensor: torch.Tensor) -> tuple[object, ...]:
-    return tensor.device, tensor.dtype, tensor.stride()
+def _is_like(tensor: torch.Tensor, view: torch.Tensor) -> bool:
+    return (tensor.dtype, tensor.device, tensor.stride()) == (view.dtype, view.device, view.stride())
 
 
 def _bits(traits: bytes) -> _job.Floats:
@@ -168,15 +168,21 @@ class Leaves:
             gradient, parameter.grad = parameter.grad, None
             self._used[index] = used = gradient is not None and weight > 0
             self._dense[index] = used and not gradient.is_sparse
-            if lend and self._dense[index] and view.numel() >= _LENT_LEAST and _form(gradient) == _form(view):
+            if lend and self._dense[index] and view.numel() >= _LENT_LEAST and _is_like(gradient, view):
                 self._lent.append((view.storage_offset(), gradient.data.as_strided([view.numel()], [1])))
             elif used:
                 dense = gradient.to_dense() if gradient.is_sparse else gradient
-                torch.mul(dense.data.to(view), weight, out=view)
+                if weight == 1:
+                    view.copy_(dense.data)
+                else:
+                    torch.mul(dense.data.to(view), weight, out=view)
             else:
                 view.zero_()
         for view, buffer, before in zip(self._changes, self.buffers(), self._before, strict=True):
-            view.copy_(buffer - before)
+            if _is_like(buffer, view):
+                torch.sub(buffer, before, out=view)
+            else:
+                view.copy_(buffer - before)
             buffer.copy_(before)
         if weight:
             self._all_changes.mul_(weight)
@@ -208,14 +214,16 @@ class Leaves:
         if not weight:
             return False
         self.vector.upload()
-        for index in np.flatnonzero(self._used[first:]) + first:
+        for index in (np.flatnonzero(self._used[first:]) + first).tolist():
             parameter, view = self.parameters[index], self._gradients[index]
-            if (view.device, view.dtype) == (parameter.device, parameter.dtype):
-                gradient = torch.div(view, weight, out=torch.empty_like(parameter))
+            if _is_like(parameter, view):
+                gradient = view / weight
             else:
                 gradient = torch.empty_like(parameter).copy_(view / weight)
             parameter.grad = gradient if self._dense[index] else gradient.to_sparse(1)
         self._all_changes.div_(weight)
         for view, buffer in zip(self._changes, self.buffers(), strict=True):
-            buffer.add_((view if buffer.is_floating_point() else view.round()).to(buffer))
+            if not _is_like(buffer, view):
+                view = (view if buffer.is_floating_point() else view.round()).to(buffer)
+            buffer.add_(view)
         return bool(self._used.any())
