@@ -71,7 +71,7 @@ ISO_API bool iso_dataset_recipe_shuffles(const iso_dataset *dataset);
 
 /* ---- A program's own sources and transforms ---- */
 
-/* Valid during the call. */
+/* Valid during the call. The library makes it, and may add fields at the end. */
 typedef struct {
     int64_t index;  /* in the source that the sample comes from */
     uint32_t epoch; /* 0 outside training */

@@ -71,13 +71,13 @@ typedef struct iso_reducer iso_reducer;
 
 typedef struct {
     size_t size;
-    int64_t count;      /* floats in a vector; required */
-    int64_t max_leaves; /* in a sum, over all processes: the group's size */
-    int threads;        /* that add, the caller among them: 1 */
-    int servers;        /* the last ranks, which do the adding, and get neither leaves nor the total */
+    int64_t count; /* floats in a vector; required */
+    int threads;   /* that add, the caller among them: 1 */
+    int servers;   /* the last ranks, which do the adding, and get neither leaves nor the total */
     /* Between hosts, a thread sends what has been put while the caller computes the rest. The begin is then
      * collective too, and until the finish the group refuses other collective calls. */
     bool overlap;
+    int64_t max_leaves; /* in a sum, over all processes: the group's size */
 } iso_reducer_options;
 
 /* Collective. Borrows the group. */

@@ -4,6 +4,7 @@
 
 #define ISO_API __attribute__((visibility("default")))
 
+/* A later release may add values. Any but ISO_OK means that the call did not do its work. */
 typedef enum {
     ISO_OK = 0,
     ISO_ERROR_USAGE = 1,       /* a bad argument, option or recipe */

@@ -17,7 +17,7 @@ typedef struct iso_model iso_model;
 
 typedef struct {
     size_t size;
-    int threads; /* that compute, the caller's included: one for each core */
+    int64_t threads; /* that compute, the caller's included: one for each core */
 } iso_model_options;
 
 /* `path` is a run folder or a model file. `options` may be NULL. */

@@ -78,7 +78,12 @@ class GroupOptions(_Options):
 
 
 class ReducerOptions(_Options):
-    _fields_ = [*_all(c_int64, "count max_leaves"), *_all(c_int, "threads servers"), ("overlap", c_bool)]
+    _fields_ = [
+        ("count", c_int64),
+        *_all(c_int, "threads servers"),
+        ("overlap", c_bool),
+        ("max_leaves", c_int64),
+    ]
 
 
 class UpdaterOptions(_Options):
@@ -91,7 +96,7 @@ class UpdaterOptions(_Options):
 
 
 class ModelOptions(_Options):
-    _fields_ = [("threads", c_int)]
+    _fields_ = [("threads", c_int64)]
 
 
 _HANDLE, _NEW, _BUFFER, _COUNT = c_void_p, POINTER(c_void_p), POINTER(Buffer), POINTER(c_int64)

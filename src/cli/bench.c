@@ -26,7 +26,7 @@ static iso_status print_result(const benchmark *job, const iso_workers *workers,
     if (job->json)
         printf("{\"measured\": \"%s\", \"samples_per_second\": %.6g, \"processor_seconds_per_sample\": %.6g, "
                "\"samples\": %" PRId64
-               ", \"seconds\": %.6g, \"processes\": %d, \"threads\": %d, \"total_threads\": %d}\n",
+               ", \"seconds\": %.6g, \"processes\": %d, \"threads_per_process\": %d, \"threads\": %d}\n",
                part_names[job->part], speed, cost, result->samples, result->seconds, workers->ranks,
                workers->threads, workers->total_threads);
     else

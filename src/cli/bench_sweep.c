@@ -122,7 +122,7 @@ static iso_status measure(const iso_arguments *arguments, const sweep *self, poi
     free(words);
     at->speed = number_after(output, "\"samples_per_second\":");
     at->processes = number_after(output, "\"processes\":");
-    at->threads = number_after(output, "\"total_threads\":");
+    at->threads = number_after(output, "\"threads\":");
     if (!status && *exit_status == 0 && !(at->speed > 0 && at->threads > 0))
         return iso_fail(error, ISO_ERROR_IO, "the sweep measured nothing at %d", at->count);
     return status;
@@ -137,7 +137,7 @@ static void print(const iso_arguments *arguments, const sweep *self) {
     for (const point *at = first; at < first + self->length; at++) {
         double speedup = at->speed / first->speed, efficiency = speedup * first->threads / at->threads;
         if (arguments->json)
-            printf("%s{\"processes\": %.0f, \"total_threads\": %.0f, \"samples_per_second\": %.6g, "
+            printf("%s{\"processes\": %.0f, \"threads\": %.0f, \"samples_per_second\": %.6g, "
                    "\"speedup\": %.6g, \"efficiency\": %.6g}",
                    at == first ? "" : ", ", at->processes, at->threads, at->speed, speedup, efficiency);
         else

@@ -21,17 +21,27 @@ static const char *text_of(const iso_node *map, const char *key) {
     return node ? node->text : "";
 }
 
+static iso_shape_text shape_of(const iso_node *map, const char *key) {
+    const iso_node *sides = iso_node_get(map, key);
+    iso_shape_text shape = {""};
+    for (size_t i = 0; i < sides->count; i++) {
+        size_t used = strlen(shape.text);
+        snprintf(shape.text + used, sizeof shape.text - used, "%s%s", i ? "x" : "", sides->children[i]->text);
+    }
+    return shape;
+}
+
 static void print_layers(const iso_node *report) {
     const iso_node *layers = iso_node_get(report, "layers");
     int width = (int)strlen("layer");
     for (size_t i = 0; i < layers->count; i++)
         width = ISO_MAX(width, (int)strlen(text_of(layers->children[i], "name")));
     printf("%-*s %-16s %14s %11s\n%-*s %-16s %14s\n", width, "layer", "", "output", "parameters", width, "",
-           "input", text_of(report, "input"));
+           "input", shape_of(report, "input").text);
     for (size_t i = 0; i < layers->count; i++) {
         const iso_node *layer = layers->children[i];
         printf("%-*s %-16s %14s %11s%s\n", width, text_of(layer, "name"), text_of(layer, "kind"),
-               text_of(layer, "output"), text_of(layer, "parameters"),
+               shape_of(layer, "output").text, text_of(layer, "parameters"),
                strcmp(text_of(layer, "frozen"), "true") == 0 ? "  frozen" : "");
     }
     printf("%-*s %11s\n\n", width + 32, "all", text_of(report, "parameters"));

@@ -5,6 +5,7 @@
 #include "core/scalar.h"
 #include "report/page.h"
 #include "train/run_folder.h"
+#include "train/run_version.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,10 +18,14 @@ static iso_status write_page(const iso_word_list *folders, const char *out, iso_
     iso_page_run *runs = calloc((size_t)folders->count, sizeof *runs);
     if (!runs)
         return iso_fail_memory(error);
-    for (int i = 0; i < folders->count; i++)
+    iso_status status = ISO_OK;
+    for (int i = 0; !status && i < folders->count; i++) {
         runs[i].folder = folders->items[i];
+        status = iso_run_check_version(runs[i].folder, error);
+    }
     iso_bytes page = {0};
-    iso_status status = iso_page_render(runs, folders->count, &page, error);
+    if (!status)
+        status = iso_page_render(runs, folders->count, &page, error);
     if (!status)
         status = iso_file_replace(out, page.data, page.size, error);
     if (!status)

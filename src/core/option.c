@@ -112,9 +112,23 @@ static iso_status add_default(const iso_option *option, iso_node *map, iso_error
 
 static bool spells(const iso_node *value, const char *text) {
     double first = 0, second = 0;
-    return value->text &&
+    return value->text && text &&
            (strcmp(value->text, text) == 0 ||
             (iso_real_parse(value->text, &first) && iso_real_parse(text, &second) && first == second));
+}
+
+/* The keys of a map are marked when its own table is read. */
+static iso_status mark_default(const char *fallback, iso_node *value, iso_error *error) {
+    value->is_default = *fallback == '{' ? value->kind == ISO_NODE_MAP : spells(value, fallback);
+    if (*fallback != '[' || value->kind != ISO_NODE_LIST)
+        return ISO_OK;
+    iso_node *list = NULL;
+    iso_status status = iso_node_parse(fallback, strlen(fallback), NULL, &list, error);
+    value->is_default = !status && list->count == value->count;
+    for (size_t i = 0; value->is_default && i < list->count; i++)
+        value->is_default = spells(value->children[i], list->children[i]->text);
+    iso_node_destroy(list);
+    return status;
 }
 
 static iso_status read_option(const iso_option *option, const char *owner, iso_node *map, void *values,
@@ -135,8 +149,9 @@ static iso_status read_option(const iso_option *option, const char *owner, iso_n
         value = iso_node_get(map, option->name);
     }
     iso_status status = iso_option_read_value(option, owner, value, (char *)values + option->offset, error);
-    value->is_default =
-        option->fallback && (spells(value, option->fallback) || (absent && value->kind != ISO_NODE_MAP));
+    value->is_default = absent;
+    if (!status && !absent && option->fallback && *option->fallback)
+        status = mark_default(option->fallback, value, error);
     return status;
 }
 
@@ -204,4 +219,33 @@ iso_status iso_item_close(iso_node *item, iso_error *error) {
     if (options->kind != ISO_NODE_MAP || options->count > 0)
         return ISO_OK;
     return iso_node_assign(item, iso_node_scalar("%s", options->key), error);
+}
+
+static bool is_default(const iso_node *node) {
+    bool all = node->is_default;
+    for (size_t i = 0; all && node->kind == ISO_NODE_MAP && i < node->count; i++)
+        all = is_default(node->children[i]);
+    return all;
+}
+
+iso_status iso_options_drop_later(const iso_node *earlier, iso_node *now, const iso_node *read,
+                                  iso_error *error) {
+    iso_status status = ISO_OK;
+    for (size_t i = read && read->kind == now->kind ? now->count : 0; !status && i-- > 0;) {
+        iso_node *child = now->children[i];
+        if (now->kind == ISO_NODE_LIST) {
+            const iso_node *stored = earlier && i < earlier->count ? earlier->children[i] : NULL;
+            status = iso_options_drop_later(stored, child, i < read->count ? read->children[i] : NULL, error);
+            /* An item that had no options then is stored as its bare name. */
+            if (!status && stored && stored->kind == ISO_NODE_SCALAR)
+                status = iso_item_close(child, error);
+            continue;
+        }
+        const iso_node *stored = iso_node_get(earlier, child->key), *own = iso_node_get(read, child->key);
+        if (!stored && own && is_default(own))
+            iso_node_remove(now, child->key);
+        else
+            status = iso_options_drop_later(stored, child, own, error);
+    }
+    return status;
 }

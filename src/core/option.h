@@ -62,6 +62,12 @@ iso_status iso_item_open(iso_node *item, const char *what, const char *const *na
 /* After its options are read, turns an item that has none back into its bare name. */
 iso_status iso_item_close(iso_node *item, iso_error *error);
 
+/* What an earlier release stored has every default of its day. A key that it lacks came later, so it did what
+ * that key's default does. This removes from `now`, at any depth, the options that are at their default and
+ * that `earlier` lacks; NULL lacks all. `read` is `now` as iso_options_read left it, and may be `now`. */
+iso_status iso_options_drop_later(const iso_node *earlier, iso_node *now, const iso_node *read,
+                                  iso_error *error);
+
 /* The entry of the NULL-ended `words` that is nearest to `word` in spelling. */
 const char *iso_nearest_word(const char *word, const char *const *words);
 

@@ -8,7 +8,8 @@
 
 #include <stddef.h>
 
-/* Copies a caller's option struct, which may be NULL or of a later version, into `size` bytes. */
+/* Copies a caller's option struct, which may be NULL or of another release, into `size` bytes. Fields that it
+ * lacks become 0. `type` has a row in public.c. */
 iso_status iso_public_options(const void *given, void *options, size_t size, const char *type,
                               iso_error *error);
 

@@ -1,5 +1,6 @@
 /* How a model's inputs are made, as its file records it. */
 #include "core/memory.h"
+#include "core/scalar.h"
 #include "data/clips.h"
 #include "data/settings.h"
 
@@ -106,6 +107,13 @@ iso_status iso_description_to_schema(const iso_description *description, iso_sch
 
 iso_status iso_description_read(iso_node *node, iso_description *description, iso_error *error) {
     keys read = {0};
+    const iso_node *stated = iso_node_get(node, "version");
+    int64_t version = 0;
+    if (stated && stated->text && iso_integer_parse(stated->text, &version) && version > VERSION)
+        return iso_fail(
+            error, ISO_ERROR_UNSUPPORTED,
+            "the model's `data` has version %s, but this isotrain reads version %d; upgrade isotrain",
+            stated->text, VERSION);
     iso_status status = iso_options_read(table, "the model's data", node, &read, error);
     if (status != ISO_OK)
         return status;

@@ -12,6 +12,14 @@ enum {
     FRAME_SHIFT = 14 /* leaves 10 of an instance's 24 bits to the frame */
 };
 
+/* Without its defaults, so that a pack is still known for what it is once a transform has more options. */
+static char *spell_item(const iso_node *item) {
+    iso_node *copy = iso_node_copy(item);
+    char *text = copy && !iso_options_drop_later(NULL, copy, item, NULL) ? iso_node_to_json(copy) : NULL;
+    iso_node_destroy(copy);
+    return text;
+}
+
 static iso_status add_stage(iso_pipeline *pipeline, iso_node *item, uint32_t place, iso_error *error) {
     const iso_transform *transform = NULL;
     iso_node *node = NULL;
@@ -35,7 +43,7 @@ static iso_status add_stage(iso_pipeline *pipeline, iso_node *item, uint32_t pla
     bool fixed = transform->kind == ISO_TRANSFORM_GEOMETRY ||
                  (transform->kind == ISO_TRANSFORM_RANDOM_CROP && !pipeline->training);
     pipeline->fixed += fixed && pipeline->fixed == pipeline->count;
-    char *text = iso_node_to_json(item);
+    char *text = spell_item(item);
     uint64_t before = pipeline->count ? pipeline->stages[pipeline->count - 1].signature : 0;
     uint64_t signature = text ? XXH3_64bits_withSeed(text, strlen(text), before) : 0;
     pipeline->stages[pipeline->count++] = (iso_stage){transform, options, place, signature};

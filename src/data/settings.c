@@ -30,7 +30,7 @@ static const iso_option table[] = {
     {"train", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_TRAIN]), NULL, 0, 0, NULL},
     {"validation", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_VALIDATION]), "", 0, 0, NULL},
     {"test", ISO_OPTION_NODE, offsetof(keys, settings.splits[ISO_SPLIT_TEST]), "", 0, 0, NULL},
-    {"split_seed", ISO_OPTION_INT64, offsetof(keys, settings.split_seed), "1", 0, 0, NULL},
+    {"split_seed", ISO_OPTION_INT64, offsetof(keys, settings.split_seed), "1", 0, 0x1p63, NULL},
     {"group_by", ISO_OPTION_TEXT, offsetof(keys, settings.group_by), "", 0, 0, NULL},
     {"target", ISO_OPTION_NODE, offsetof(keys, settings.target), "label", 0, 0, NULL},
     {"channels", ISO_OPTION_INT, offsetof(keys, settings.channels), "3", 0, 0, NULL},

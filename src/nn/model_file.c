@@ -111,25 +111,16 @@ iso_status iso_model_file_write(const char *path, const iso_graph *graph, const 
     return status;
 }
 
-static iso_status refuse_checkpoint(const iso_safetensors *file, iso_error *error) {
+static iso_status refuse_other_formats(const iso_safetensors *file, iso_error *error) {
+    const char *found = iso_safetensors_metadata(file, version_key);
     if (iso_safetensors_metadata(file, "isotrain_checkpoint"))
         return iso_fail(
             error, ISO_ERROR_DATA,
             "this is a checkpoint, not a model; name its run, which has a model once training has ended");
-    return ISO_OK;
-}
-
-static iso_status check_version(const iso_model_file *file, iso_error *error) {
-    const char *found = iso_model_file_metadata(file, version_key);
-    if (!found)
-        return iso_fail(
-            error, ISO_ERROR_DATA,
-            "%s: isotrain did not write this safetensors file, so it does not say what its layers are",
-            file->path);
-    if (strcmp(found, version) != 0)
-        return iso_fail(error, ISO_ERROR_DATA,
-                        "%s: its format is %.20s, but this isotrain reads format %s; upgrade isotrain",
-                        file->path, found, version);
+    if (found && strcmp(found, version) != 0)
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                        "its format is %.20s, but this isotrain reads format %s; upgrade isotrain", found,
+                        version);
     return ISO_OK;
 }
 
@@ -141,10 +132,12 @@ iso_status iso_model_file_open(const char *path, iso_model_file **file, iso_erro
         return iso_fail_memory(error);
     }
     iso_status status = iso_safetensors_open(path, &opened->content, error);
-    if (!status && (status = refuse_checkpoint(&opened->content, error)))
+    if (!status && (status = refuse_other_formats(&opened->content, error)))
         iso_error_prefix(error, "%s", path);
-    if (!status)
-        status = check_version(opened, error);
+    if (!status && !iso_model_file_metadata(opened, version_key))
+        status = iso_fail(
+            error, ISO_ERROR_DATA,
+            "%s: isotrain did not write this safetensors file, so it does not say what its layers are", path);
     if (status)
         iso_model_file_close(opened);
     else
@@ -181,7 +174,7 @@ static iso_status check_fingerprint(const iso_safetensors *file, iso_fingerprint
 }
 
 iso_status iso_model_file_verify(const iso_safetensors *file, iso_error *error) {
-    iso_status status = refuse_checkpoint(file, error);
+    iso_status status = refuse_other_formats(file, error);
     return status ? status : check_fingerprint(file, spell(XXH3_64bits(file->data, file->data_bytes)), error);
 }
 

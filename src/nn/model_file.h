@@ -28,7 +28,8 @@ const char *iso_model_file_metadata(const iso_model_file *file, const char *key)
 iso_status iso_model_file_load(const iso_model_file *file, const iso_graph *graph, float *weights,
                                iso_error *error);
 
-/* Fails if the file is a checkpoint, or as isotrain wrote it but for its weights. Any other file passes. */
+/* Fails if the file is a checkpoint, of a later format, or as isotrain wrote it but for its weights. Any
+ * other file passes. */
 iso_status iso_model_file_verify(const iso_safetensors *file, iso_error *error);
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "core/public.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum {
@@ -102,12 +103,13 @@ iso_status iso_model_open(const char *path, const iso_model_options *options, is
     if (!path || !model)
         return iso_fail(error, ISO_ERROR_USAGE, "iso_model_open needs a `path` and a place for the `model`");
     if (given.threads < 0 || given.threads > THREADS_MAX)
-        return iso_fail(error, ISO_ERROR_USAGE, "`threads` must be from 0 to %d, not %d", THREADS_MAX,
+        return iso_fail(error, ISO_ERROR_USAGE, "`threads` must be from 0 to %d, not %" PRId64, THREADS_MAX,
                         given.threads);
     iso_machine machine = iso_machine_probe(0);
     iso_pool *pool = NULL;
-    status = iso_pool_create(
-        given.threads ? given.threads : iso_machine_budget(&machine, 1, 1).compute_threads, &pool, error);
+    status = iso_pool_create(given.threads ? (int)given.threads
+                                           : iso_machine_budget(&machine, 1, 1).compute_threads,
+                             &pool, error);
     if (!status)
         status = iso_model_open_on(path, iso_device_host(), pool, model, error);
     if (status)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 enum {
+    METADATA_VERSION = 1,
     IR_VERSION = 8,
     OPSET = 17,
     FLOAT32 = 1, /* as a tensor's type */
@@ -255,6 +256,7 @@ static iso_status put_metadata(iso_bytes *out, const iso_model *model, iso_error
     const iso_node *columns = model->intake.description.columns;
     iso_node *transforms = NULL;
     iso_status status = iso_intake_describe(&model->intake, &transforms, error);
+    put_entry(out, "isotrain_format", iso_format("%d", METADATA_VERSION));
     if (!status)
         put_entry(out, "transforms", iso_node_to_json(transforms));
     iso_node_destroy(transforms);

@@ -7,6 +7,11 @@
 #include <jansson.h>
 #include <math.h>
 
+/* Of a run folder's text files. See docs/compatibility.md before raising it. */
+enum {
+    ISO_RUN_VERSION = 1
+};
+
 /* JSON has no NaN and no infinity. */
 static inline json_t *iso_json_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();

@@ -12,7 +12,6 @@
 
 enum {
     FILE_BYTES_MOST = 1 << 26,
-    FILE_VERSION = 1,
 };
 
 static const unsigned char template[] = {
@@ -34,7 +33,8 @@ static json_t *read_json(const char *folder, const char *name, json_t **unread) 
     size_t size = 0;
     char *text = read_file(folder, name, &size, unread);
     json_t *object = text ? json_loadb(text, size, 0, NULL) : NULL;
-    bool known = json_integer_value(json_object_get(object, "version")) == FILE_VERSION;
+    json_int_t version = json_integer_value(json_object_get(object, "version"));
+    bool known = version >= 1 && version <= ISO_RUN_VERSION;
     if (text && !known)
         iso_json_append(unread, json_string(name));
     free(text);

@@ -5,10 +5,6 @@
 
 #include <stdlib.h>
 
-enum {
-    PROFILE_VERSION = 1
-};
-
 typedef struct {
     int rank, team; /* team is -1 for whole processes */
     int workers, threads;
@@ -112,7 +108,7 @@ char *iso_profile_to_json(const iso_profile *profile) {
     }
     /* clang-format off */
     json_t *object = json_pack("{si sI sf so so so so so}",
-        "version", PROFILE_VERSION, "step", (json_int_t)profile->step, "seconds", measures->processes->seconds,
+        "version", ISO_RUN_VERSION, "step", (json_int_t)profile->step, "seconds", measures->processes->seconds,
         "workers", profile->workers ? list_workers(profile) : list_processes(measures),
         "gpus", list_gpus(measures), "stages", stages, "layers", layers, "verdicts", verdicts);
     /* clang-format on */

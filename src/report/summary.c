@@ -7,10 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    SUMMARY_VERSION = 1
-};
-
 static const char *const reasons[] = {"epochs", "max_steps", "patience", NULL};
 
 double iso_summary_samples_per_second(const iso_summary *summary) {
@@ -28,7 +24,7 @@ char *iso_summary_to_json(const iso_summary *summary) {
     const iso_time_shares *time = &summary->time;
     /* clang-format off */
     json_t *object = json_pack("{si sI sI sf sf ss so so s{sf sf sf sf} ss sI sI ss sI sI si si ss sI s{sI sf sf sf}}",
-        "version", SUMMARY_VERSION,
+        "version", ISO_RUN_VERSION,
         "steps", (json_int_t)summary->steps,
         "samples", (json_int_t)summary->samples,
         "seconds", summary->seconds,

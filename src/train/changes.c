@@ -1,6 +1,7 @@
 #include "train/changes.h"
 
 #include "core/memory.h"
+#include "core/option.h"
 #include "core/scalar.h"
 
 #include <inttypes.h>
@@ -124,26 +125,6 @@ static void allow_more_epochs(iso_node *before, iso_node *now) {
     iso_node_remove(trains[1], "epochs");
 }
 
-/* A stored recipe has every default of its day. A key that it lacks came later, so that run did what the
- * key's default does. `read` is `now` as the recipe's readers left it. */
-static void drop_later_defaults(const iso_node *before, iso_node *now, const iso_node *read) {
-    if (!before || !read || before->kind != now->kind || read->kind != now->kind)
-        return;
-    for (size_t i = now->count; i-- > 0;) {
-        iso_node *child = now->children[i];
-        if (now->kind == ISO_NODE_LIST) {
-            if (i < before->count && i < read->count)
-                drop_later_defaults(before->children[i], child, read->children[i]);
-            continue;
-        }
-        const iso_node *stored = iso_node_get(before, child->key), *own = iso_node_get(read, child->key);
-        if (!stored && own && own->is_default)
-            iso_node_remove(now, child->key);
-        else
-            drop_later_defaults(stored, child, own);
-    }
-}
-
 static void compare_files(const iso_checkpoint_facts *before, const iso_checkpoint_facts *now,
                           iso_changes *changes) {
     if (before->files == now->files)
@@ -169,9 +150,10 @@ iso_status iso_changes_find(const iso_checkpoint_facts *before, const iso_checkp
         iso_node_parse(before->recipe, strlen(before->recipe), "the checkpoint", &first, error);
     if (!status)
         status = iso_node_parse(now->recipe, strlen(now->recipe), "the recipe", &second, error);
+    if (!status)
+        status = iso_options_drop_later(first, second, recipe->root, error);
     if (!status) {
         compare_files(before, now, changes);
-        drop_later_defaults(first, second, recipe->root);
         allow_more_epochs(first, second);
         compare(first, second, "", changes);
     }

@@ -59,6 +59,15 @@ static void put_count(checker *self, iso_node *parent, const char *key, int64_t 
     put(self, parent, key, iso_node_scalar("%" PRId64, count));
 }
 
+static void put_shape(checker *self, iso_node *parent, const char *key, iso_shape shape) {
+    iso_node *list = put_list(self, parent, key);
+    if (!shape.flat) {
+        put_count(self, list, NULL, shape.height);
+        put_count(self, list, NULL, shape.width);
+    }
+    put_count(self, list, NULL, shape.channels);
+}
+
 static void put_truth(checker *self, iso_node *parent, const char *key, bool truth) {
     put(self, parent, key, iso_node_scalar("%s", truth ? "true" : "false"));
 }
@@ -262,7 +271,7 @@ static bool report_shares(checker *self, iso_node *report) {
 
 static void report_layers(checker *self, iso_node *report) {
     const iso_graph *graph = self->trainer.network.graph;
-    put_text(self, report, "input", iso_shape_format(graph->input).text);
+    put_shape(self, report, "input", graph->input);
     iso_node *layers = put_list(self, report, "layers");
     for (int i = 0; i < graph->layer_count; i++) {
         int64_t parameters = 0;
@@ -272,7 +281,7 @@ static void report_layers(checker *self, iso_node *report) {
         iso_node *entry = put_map(self, layers, NULL);
         put_text(self, entry, "name", graph->layers[i].name);
         put_text(self, entry, "kind", iso_layer_name(graph->layers[i].kind));
-        put_text(self, entry, "output", iso_shape_format(graph->layers[i].output).text);
+        put_shape(self, entry, "output", graph->layers[i].output);
         put_count(self, entry, "parameters", parameters);
         put_truth(self, entry, "frozen", graph->layers[i].frozen && parameters > 0);
     }

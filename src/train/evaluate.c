@@ -2,9 +2,11 @@
 #include "train/train.h"
 
 #include "core/memory.h"
+#include "core/option.h"
 #include "report/json.h"
 #include "train/findings.h"
 #include "train/run_folder.h"
+#include "train/run_version.h"
 #include "train/saved_model.h"
 #include "train/scorer.h"
 
@@ -35,7 +37,8 @@ static iso_data_options data_options(const evaluation *job, const char *folder) 
 
 static iso_status check_unchanged(const evaluation *job, const char *run, iso_error *error) {
     iso_node *description = iso_data_describe(job->data);
-    char *now = description ? iso_node_to_json(description) : NULL;
+    bool described = description && !iso_options_drop_later(job->model.data, description, description, NULL);
+    char *now = described ? iso_node_to_json(description) : NULL;
     iso_status status = now ? ISO_OK : iso_fail_memory(error);
     if (now && strcmp(now, iso_model_file_metadata(job->model.file, "data")) != 0)
         status = iso_fail(error, ISO_ERROR_DATA,
@@ -50,7 +53,9 @@ static iso_status check_unchanged(const evaluation *job, const char *run, iso_er
 static iso_status open_run_data(evaluation *job, const char *run, iso_error *error) {
     char *path = iso_run_file_path(run, ISO_RUN_RECIPE);
     iso_recipe *recipe = NULL;
-    iso_status status = path ? iso_recipe_load(path, NULL, 0, &recipe, error) : iso_fail_memory(error);
+    iso_status status = path ? iso_run_check_version(run, error) : iso_fail_memory(error);
+    if (!status)
+        status = iso_recipe_load(path, NULL, 0, &recipe, error);
     if (!status && job->options->on_error)
         status = iso_node_set(recipe->data, "on_error", iso_node_text(job->options->on_error), error);
     if (!status) {

@@ -10,7 +10,6 @@
 #include <string.h>
 
 enum {
-    FILE_VERSION = 1,
     THUMBNAIL_SIDE = 128,
     INPUT_SIDE = 224,
     PICTURE_BYTES = 700000, /* no sample's pictures begin after so many */
@@ -149,7 +148,7 @@ static json_t *list_confusions(const iso_confusion *cells, size_t count) {
 static json_t *describe(easel *on, int64_t step) {
     static const char *const kinds[] = {"classes", "images", "numbers"};
     const iso_findings *findings = on->findings;
-    json_t *object = json_pack("{si sI ss}", "version", FILE_VERSION, "step", (json_int_t)step, "kind",
+    json_t *object = json_pack("{si sI ss}", "version", ISO_RUN_VERSION, "step", (json_int_t)step, "kind",
                                kinds[findings->kind]);
     if (findings->kind == ISO_FINDINGS_CLASSES) {
         const iso_confusion *cells = (const iso_confusion *)findings->cells.data;

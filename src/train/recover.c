@@ -4,6 +4,7 @@
 #include "comm/cluster.h"
 #include "core/file.h"
 #include "core/memory.h"
+#include "train/run_version.h"
 #include "train/torn.h"
 #include "train/vertex.h"
 
@@ -117,7 +118,9 @@ static iso_status read_parent(iso_trainer *trainer, iso_error *error) {
                         trainer->origin_folder, from);
     }
     int damaged = 0;
-    iso_status status = read_newest(trainer, from, &trainer->origin, &damaged, error);
+    iso_status status = iso_run_check_version(from, error);
+    if (!status)
+        status = read_newest(trainer, from, &trainer->origin, &damaged, error);
     if (!status && !trainer->origin)
         return iso_fail(error, ISO_ERROR_USAGE, "--from %s: it has no sound checkpoint to start %s from",
                         from, out);
@@ -137,6 +140,8 @@ static iso_status find_origin(iso_trainer *trainer, iso_error *error) {
     if (options->from && mirror && is_same_folder(options->from, mirror))
         return iso_fail(error, ISO_ERROR_USAGE, "--from names checkpoint.mirror; give the branch its own");
     iso_status status = iso_vertex_check_folders(error);
+    if (!status && !options->fresh)
+        status = iso_run_check_all_versions(options->run_folder, error);
     if (!status && access(options->run_folder, F_OK) == 0)
         status = iso_run_folder_claim(options->run_folder, &trainer->folder, error);
     if (!status)

@@ -17,7 +17,6 @@
 #include <unistd.h>
 
 enum {
-    STATUS_VERSION = 1,
     LONGEST_PAUSE_SECONDS = 10,  /* pauses start at one second, and double */
     PAUSE_PER_COST = 500,        /* so the page takes at most 0.2% of a core, */
     DEAREST_PAUSE_SECONDS = 300, /* unless it would then take the run for a killed one */
@@ -53,7 +52,7 @@ static iso_status write_status(const iso_reporter *reporter, const char *state, 
     const iso_trainer *trainer = reporter->trainer;
     /* clang-format off */
     json_t *object = json_pack("{si ss so sI sI sI sI sI si si}",
-        "version", STATUS_VERSION,
+        "version", ISO_RUN_VERSION,
         "state", state,
         "message", message ? iso_json_text(message) : json_null(),
         "time", (json_int_t)time(NULL),

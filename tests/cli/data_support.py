@@ -8,7 +8,7 @@ import numpy as np
 import support
 from PIL import Image
 
-USAGE, IO, DATA = 1, 2, 3
+USAGE, IO, DATA, UNSUPPORTED = 1, 2, 3, 7
 
 
 @dataclass

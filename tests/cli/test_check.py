@@ -25,13 +25,14 @@ def test_sound_data(recipe):
     assert report["layers"][0] == {
         "name": "0",
         "kind": "conv",
-        "output": "12x12x4",
+        "output": [12, 12, 4],
         "parameters": 4 * 3 * 9,
         "frozen": False,
     }
     assert report["parameters"] == 108 + 8 + (6 * 6 * 4 + 1) * 3
     assert report["faults"] == 0
-    assert "75 samples: disjoint and complete" in support.isotrain("check", recipe).stdout
+    table = support.isotrain("check", recipe).stdout
+    assert "75 samples: disjoint and complete" in table and " 12x12x4 " in table
 
 
 def test_every_fault_is_listed_on_any_workers(tmp_path):
@@ -71,10 +72,10 @@ def test_a_bare_folder_trains_and_its_recipe_repeats_it(pets, tmp_path):
 @pytest.mark.parametrize(
     ("sizes", "grey", "shape", "validation"),
     [
-        ([(130, 200), (300, 110), (20, 20)], False, "96x96x3", 5),
-        ([(28, 28)], True, "28x28x1", 5),
-        ([(30, 40), (31, 50), (32, 32)], False, "31x31x3", 5),
-        ([(2, 3)], False, "2x3x3", 5),
+        ([(130, 200), (300, 110), (20, 20)], False, [96, 96, 3], 5),
+        ([(28, 28)], True, [28, 28, 1], 5),
+        ([(30, 40), (31, 50), (32, 32)], False, [31, 31, 3], 5),
+        ([(2, 3)], False, [2, 3, 3], 5),
     ],
 )
 def test_the_recipe_follows_the_images(tmp_path, sizes, grey, shape, validation):

@@ -21,7 +21,7 @@ class Shape(ctypes.Structure):
 
 
 class Options(ctypes.Structure):
-    _fields_ = [("size", ctypes.c_size_t), ("threads", ctypes.c_int)]
+    _fields_ = [("size", ctypes.c_size_t), ("threads", ctypes.c_int64)]
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pytest
 import support
-from data_support import DATA, IO, USAGE, dump, noise, refusal, save
+from data_support import DATA, IO, UNSUPPORTED, USAGE, dump, noise, refusal, save
 from PIL import Image
 from support import failure, isotrain, set_flags, train
 
@@ -224,7 +224,7 @@ def test_a_damaged_record_is_named_or_skipped(recipe, tmp_path, side):
         (lambda at: (at / "000001.tar").unlink(), IO, "000001.tar: No such file"),
         (lambda at: os.truncate(at / "pack.json", 100), DATA, "pack.json: the manifest is damaged"),
         (lambda at: os.truncate(at / "pack.json", 1 << 32), DATA, "more than the limit"),
-        ({"version": 2}, DATA, "has version 2"),
+        ({"version": 2}, UNSUPPORTED, "has version 2"),
         ({"samples": 2**62}, DATA, '"shards"'),
         ({"stride": 15}, DATA, '"stride"'),
         ({"label_counts": [1, 2, 3]}, DATA, '"label_counts"'),

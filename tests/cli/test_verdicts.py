@@ -203,7 +203,7 @@ def test_a_hosts_name_stays_text(inputs, tmp_path):
 def test_bench_sweeps_the_workers(recipe, sweep, processes):
     done = isotrain("bench", recipe, "--sweep", sweep, "--seconds", 0.02, "--json")
     one, two = json.loads(done.stdout)["sweep"]
-    assert [(point["processes"], point["total_threads"]) for point in (one, two)] == [
+    assert [(point["processes"], point["threads"]) for point in (one, two)] == [
         *zip(processes, (1, 2), strict=True)
     ]
     assert (one["speedup"], one["efficiency"]) == (1, 1)

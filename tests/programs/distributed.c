@@ -52,7 +52,7 @@ static void write_file(const char *name, int number, const void *bytes, size_t s
 
 static iso_reducer *make_reducer(int servers) {
     iso_reducer *reducer = NULL;
-    iso_reducer_options options = {sizeof options, COUNT, LEAVES, 1 + rank % 2, servers, overlap};
+    iso_reducer_options options = {sizeof options, COUNT, 1 + rank % 2, servers, overlap, LEAVES};
     check(iso_reducer_create(group, &options, &reducer, &error));
     return reducer;
 }

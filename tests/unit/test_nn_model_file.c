@@ -50,7 +50,7 @@ static void assert_refused(const saved_model *model, const iso_graph *graph, con
     iso_status status = iso_model_file_open(model->path, &file, &error);
     if (!status)
         status = iso_model_file_load(file, graph, weights, &error);
-    assert_int_equal(status, ISO_ERROR_DATA);
+    assert_int_equal(status, strstr(cause, "upgrade") ? ISO_ERROR_UNSUPPORTED : ISO_ERROR_DATA);
     assert_mentions(&error, model->path);
     assert_mentions(&error, cause);
     iso_model_file_close(file);

@@ -147,11 +147,55 @@ static void bad_items_are_explained(void **state) {
     }
 }
 
+/* A later release has an option for a layer that had none, a list, and a whole section. */
+static void later_options_are_dropped_at_their_defaults(void **state) {
+    (void)state;
+    typedef struct {
+        iso_node *layers, *section;
+        iso_reals range;
+        double slope;
+    } later;
+    static const iso_option top[] = {
+        {"layers", ISO_OPTION_NODE, offsetof(later, layers), NULL, 0, 0, NULL},
+        {"range", ISO_OPTION_REALS, offsetof(later, range), "[0.5, 1]", 0, 0, NULL},
+        {"section", ISO_OPTION_NODE, offsetof(later, section), "{}", 0, 0, NULL},
+        {0},
+    };
+    static const iso_option inner[] = {{"slope", ISO_OPTION_REAL, offsetof(later, slope), "1e-2", 0, 0, NULL},
+                                       {0}};
+    static const char *const cases[][2] = {
+        {"{layers: [sgd]}", "{\"layers\":[\"sgd\"]}"},
+        {"{layers: [sgd: 0.01], range: [.5, 1.0], section: {slope: 0.01}}", "{\"layers\":[\"sgd\"]}"},
+        {"{layers: [sgd: 2]}", "{\"layers\":[{\"sgd\":{\"slope\":2}}]}"},
+        {"{layers: [sgd], range: [0.5, 2]}", "{\"layers\":[\"sgd\"],\"range\":[0.5,2]}"},
+        {"{layers: [sgd], section: {slope: 2}}", "{\"layers\":[\"sgd\"],\"section\":{\"slope\":2}}"},
+    };
+    iso_node *earlier = parse_yaml("{layers: [sgd]}");
+    for (size_t i = 0; i < ISO_COUNT(cases); i++) {
+        iso_node *now = parse_yaml(cases[i][0]), *options = NULL;
+        iso_error error = {0};
+        later values = {0};
+        int index = 0;
+        assert_succeeds(iso_options_read(top, "top", now, &values, &error), &error);
+        assert_succeeds(iso_options_read(inner, "section", values.section, &values, &error), &error);
+        assert_succeeds(iso_item_open(values.layers->children[0], "layer", names, &index, &options, &error),
+                        &error);
+        assert_succeeds(iso_options_read(inner, "layer", options, &values, &error), &error);
+        assert_succeeds(iso_options_drop_later(earlier, now, now, &error), &error);
+        assert_json(now, cases[i][1]);
+        iso_node_destroy(now);
+    }
+    iso_node_destroy(earlier);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_type_is_read_and_respelled), cmocka_unit_test(defaults_and_short_forms),
-        cmocka_unit_test(bad_values_are_explained),         cmocka_unit_test(items_are_opened),
+        cmocka_unit_test(every_type_is_read_and_respelled),
+        cmocka_unit_test(defaults_and_short_forms),
+        cmocka_unit_test(bad_values_are_explained),
+        cmocka_unit_test(items_are_opened),
         cmocka_unit_test(bad_items_are_explained),
+        cmocka_unit_test(later_options_are_dropped_at_their_defaults),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

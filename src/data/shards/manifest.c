@@ -145,10 +145,9 @@ static iso_status parse_root(json_t *root, iso_manifest *manifest, iso_error *er
         strcmp(format, FORMAT) != 0)
         return iso_fail(error, ISO_ERROR_DATA, "it is not the manifest of a pack");
     if (version != ISO_PACK_VERSION)
-        return iso_fail(
-            error, ISO_ERROR_DATA,
-            "the pack has version %lld, and this isotrain reads version %d; upgrade it, or pack again",
-            version, ISO_PACK_VERSION);
+        return iso_fail(error, ISO_ERROR_UNSUPPORTED,
+                        "the pack has version %lld, but this isotrain reads version %d; upgrade isotrain",
+                        version, ISO_PACK_VERSION);
     int finished = 0, labels = 0, targets = 0;
     json_error_t fault;
     if (json_unpack_ex(root, &fault, 0, "{sbsIsIsIsIsbsb}", "finished", &finished, "samples", &samples,
