@@ -19,6 +19,7 @@ from pathlib import Path
 import isotrain.torch
 import torch
 import torch.distributed as dist
+import torchvision
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -31,9 +32,9 @@ def dense() -> nn.Module:
     return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(1024, 10))
 
 
-def steps(model: nn.Module) -> list[Callable[[], None]]:
+def steps(model: nn.Module, side: int) -> list[Callable[[], None]]:
     rank, ranks = isotrain.rank(), isotrain.world_size()
-    images, labels = torch.randn(SHARE * ranks, 3, 32, 32), torch.randint(10, (SHARE * ranks,))
+    images, labels = torch.randn(SHARE * ranks, 3, side, side), torch.randint(10, (SHARE * ranks,))
     parallel = nn.parallel.DistributedDataParallel(copy.deepcopy(model), gradient_as_bucket_view=True)
     plain = torch.optim.SGD(parallel.parameters(), 0.01, 0.9)
     wrapped = isotrain.torch.DistributedOptimizer(torch.optim.SGD(model.parameters(), 0.01, 0.9), model)
@@ -71,8 +72,13 @@ def main() -> None:
     torch.manual_seed(1)
     if rank == 0:
         print(f"{'model':8}{'weights':>10}{'DDP, ms':>10}{'ours, ms':>10}{'times as fast':>15}{'turns':>7}")
-    for name, model in {"resnet": resnet(3, 10), "dense": dense()}.items():
-        both = steps(model)
+    resnet18 = torchvision.models.resnet18(num_classes=10)
+    for name, model, side in (
+        ("resnet", resnet(3, 10), 32),
+        ("dense", dense(), 32),
+        ("resnet18", resnet18, 64),
+    ):
+        both = steps(model, side)
         for step in both:  # to warm up
             turn(step)
         turns: list[list[float]] = []

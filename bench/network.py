@@ -1,5 +1,5 @@
 """Times a sum of 16 MB between pretend hosts on a slow network, beside MPI_Allreduce and PyTorch's gloo,
-and a training with and without overlap. Needs root. docs/network.md explains the figures.
+a training with and without overlap, and bench/ddp.py. Needs root. docs/network.md explains the figures.
 
     ninja -C build isotrain-command network-bench && python bench/network.py
 """
@@ -23,7 +23,8 @@ BUILD = Path(os.environ.get("ISOTRAIN_BUILD", ROOT / "build")).resolve()
 FLOATS = 4_000_000
 SERVERS = 4
 MEGABITS = 200
-PARTS = ["sums", "servers", "mpi", "gloo", "training"]
+DDP_RATE = "1gbit"
+PARTS = ["sums", "servers", "mpi", "gloo", "training", "ddp"]
 NAMES = {"mpi": "MPI_Allreduce", "sum": "isotrain, the total"}
 
 Timings = dict[str, list[float]]
@@ -139,6 +140,15 @@ def compare_overlap(hosts: Any) -> None:
         print(f"| {overlap} | {statistics.median(seconds):.3f} | {min(seconds):.3f} |")
 
 
+def compare_ddp(hosts: Any) -> None:
+    program = ["env", f"TMPDIR={hosts.folder}", "GLOO_SOCKET_IFNAME=eth0", f"PYTHONPATH={ROOT / 'python'}"]
+    program += [f"ISOTRAIN_LIBRARY={BUILD / 'libisotrain.so'}", sys.executable, str(ROOT / "bench/ddp.py")]
+    hosts.limit(DDP_RATE)
+    for overlap in "01":
+        table = launch(hosts, 2, "run", "--", *program, "--seconds", 25, ISOTRAIN_OVERLAP=overlap)
+        print(f"\nat {DDP_RATE}/s, with ISOTRAIN_OVERLAP={overlap}\n{table}", end="", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -156,10 +166,12 @@ def main() -> None:
         sys.exit(obstacle)
     zones = (max(arguments.workers) + SERVERS,)
     with tempfile.TemporaryDirectory() as folder, pretend.Hosts(folder, zones, f"{MEGABITS}mbit") as hosts:
-        if arguments.parts != ["training"]:
+        if set(arguments.parts) - {"training", "ddp"}:
             compare_sums(hosts, arguments)
         if "training" in arguments.parts:
             compare_overlap(hosts)
+        if "ddp" in arguments.parts:
+            compare_ddp(hosts)
 
 
 if __name__ == "__main__":

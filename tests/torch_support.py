@@ -38,7 +38,8 @@ def run_jobs(folder, pets):
         aliases = {"torchrun2": "2", "run3": "3"}
     # Compiling PyTorch's modules takes longer than the program, so let the first job keep the result.
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-    for commands in [first], [[*launcher(3), *program, "3"]], others:
+    apart = ["env", f"LD_PRELOAD={BUILD}/tests/libown_host.so", *launcher(3), *program, "3"]
+    for commands in [first], [apart], others:
         for done in [finish(process) for process in [start(*each, env=environment) for each in commands]]:
             assert done.returncode == 0 and "different batches" not in done.stderr, done.stderr
     names = [kind + count for kind in ("", "run", "torchrun") for count in "123"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import isotrain
 import torch
-from isotrain.torch import DistributedOptimizer
+from isotrain.torch import DistributedOptimizer, _overlap
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -215,10 +215,14 @@ def run_all(folder, pets, name):
         for kind in "sgd", "adam":
             found[f"server {kind}"] = fit(kind, save=folder / f"{kind}-server-{name}.pt", **server)
             found[f"server {kind} resumed"] = fit(kind, resume=folder / f"{kind}-server-2.pt", **server)
-    return found | runpy.run_path(Path(__file__).with_name("habits.py"))["run_all"]()
+    for others in "habits.py", "overlapped.py":
+        found |= runpy.run_path(Path(__file__).with_name(others))["run_all"]()
+    return found
 
 
 def main(folder, pets, name, only=None):
+    if name == "3":  # it has several hosts, so let the smallest models overlap too
+        _overlap._MODEL_LEAST = _overlap._PART_LEAST = 1
     model, _ = example([str(pets / "train"), "--batch", "40", "--micro-batch", "8"])
     if "TORCHELASTIC_RUN_ID" in os.environ:
         beside_torch_distributed()

@@ -12,6 +12,7 @@ import torch
 from .. import _job
 from .._errors import Error, UsageError
 from ._average import Average
+from ._overlap import Overlap
 from ._pieces import Pieces, cut, probe, seeding
 from ._strategies import ParameterServer, Reduction, State, check_servers
 from ._vector import Leaves, Tensors, check_alike, is_writable, share_tensors, unique
@@ -32,18 +33,24 @@ _optimizers: "weakref.WeakSet[DistributedOptimizer]" = weakref.WeakSet()
 
 
 def _choose(
-    optimizer: torch.optim.Optimizer, strategy: str, servers: int, clip_norm: float | None, options: State
+    optimizer: torch.optim.Optimizer,
+    model: torch.nn.Module,
+    strategy: str,
+    servers: int,
+    clip_norm: float | None,
+    options: State,
 ) -> Reduction:
     for name in options:
         if name not in _AVERAGE_OPTIONS:
             raise UsageError(f"unknown option `{name}`; those of `average` are {', '.join(_AVERAGE_OPTIONS)}")
     if clip_norm is not None and not clip_norm > 0:
         raise UsageError(f"`clip_norm` must be above 0, not {clip_norm}")
+    reduction = Overlap if Overlap.suits(model) else Reduction
     match strategy:
         case "allreduce":
-            return Reduction(optimizer, 0, clip_norm)
+            return reduction(optimizer, 0, clip_norm)
         case "reduction_server":
-            return Reduction(optimizer, check_servers(strategy, servers), clip_norm)
+            return reduction(optimizer, check_servers(strategy, servers), clip_norm)
         case "parameter_server":
             return ParameterServer(optimizer, servers, clip_norm)
         case "average":
@@ -104,7 +111,7 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self.__setstate__({"optimizer": optimizer})
         self._model = model
         self._parameters: Tensors = []  # of the optimizer and the model, frozen ones too
-        self._strategy = _choose(optimizer, strategy, servers, clip_norm, options)
+        self._strategy = _choose(optimizer, model, strategy, servers, clip_norm, options)
         if threads is not None:
             torch.set_num_threads(threads)
         self._loops, self._gradients = 0, "own"
@@ -213,12 +220,11 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     seed(self._seed, self._loops, number)
                     parts, samples = pieces.get(number)
                     weight = _check_weight(weigh(*parts)) if weigh else samples / pieces.size
+                    strategy.expect(number, weight)
                     yield parts if len(parts) > 1 else parts[0]
                     strategy.put(number, weight, traits)
         except BaseException:
-            leaves.reset_buffers()
-            for parameter in leaves.parameters:
-                parameter.grad = None
+            leaves.drop()
             strategy.abandon()
             raise
         else:

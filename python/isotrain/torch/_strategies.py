@@ -64,11 +64,14 @@ class Reduction:
             self._reducer, self._room = _job.Member("reducer", options), count
         return self._reducer.begin(count)
 
+    def expect(self, leaf: int, weight: float) -> None:
+        """In a loop, before the program computes a leaf."""
+
     def put(self, leaf: int, weight: float, traits: bytes = b"") -> None:
         """Takes the leaf from the model."""
         assert self._reducer
         self.leaves.take(weight, True, traits)
-        for first, part in self.leaves.parts():
+        for first, part in self.leaves.parts(0, self.leaves.vector.array.size):
             self._reducer.call("put_part", leaf, first, part)
 
     def finish(self) -> None:

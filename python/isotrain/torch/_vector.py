@@ -143,9 +143,18 @@ class Leaves:
         extra = self.vector.extra
         self._used, self._dense, self._mark = extra[:count], extra[count : 2 * count], extra[2 * count : -1]
         self._gradients, self._changes = self.vector.views[:count], self.vector.views[count:]
-        self._all_changes = self.vector.flat[sum(parameter.numel() for parameter in parameters) :]
-        self._lent: list[tuple[int, torch.Tensor]] = []
+        self.gradient_floats = sum(parameter.numel() for parameter in parameters)
+        self._all_changes = self.vector.flat[self.gradient_floats :]
+        self._lent: dict[int, torch.Tensor] = {}  # by their places
         self.remember_buffers()
+
+    def arrange(self, order: list[int]) -> None:
+        """Lays the gradients out in this order of their parameters' indexes."""
+        offset = 0
+        for index in order:
+            view = self._gradients[index]
+            self._gradients[index] = self.vector.flat.as_strided(view.shape, view.stride(), offset)
+            offset += view.numel()
 
     def buffers(self) -> Tensors:
         """As `data`, so that writing to them does not spoil a graph that is still to be used."""
@@ -154,30 +163,41 @@ class Leaves:
     def remember_buffers(self) -> None:
         self._before = [buffer.clone() for buffer in self.buffers()]
 
-    def reset_buffers(self) -> None:
-        for buffer, before in zip(self.buffers(), self._before, strict=True):
-            buffer.copy_(before)
+    def stage(self, index: int, weight: float, lend: bool) -> int:
+        """Makes a parameter's gradient part of the leaf, and gives its place.
 
-    def take(self, weight: float, lend: bool, traits: bytes = b"") -> None:
-        """Makes the leaf from the model, and leaves that without gradients and with its earlier buffers.
-
-        With `lend`, large gradients that need no change stay out of the vector, and only `parts` has them.
+        With `lend`, a large one that needs no change stays out of the vector, and only `parts` has it.
         """
-        lend, self._lent = lend and weight == 1 and self.vector.flat.is_cpu, []
-        for index, (parameter, view) in enumerate(zip(self.parameters, self._gradients, strict=True)):
-            gradient, parameter.grad = parameter.grad, None
-            self._used[index] = used = gradient is not None and weight > 0
-            self._dense[index] = used and not gradient.is_sparse
-            if lend and self._dense[index] and view.numel() >= _LENT_LEAST and _is_like(gradient, view):
-                self._lent.append((view.storage_offset(), gradient.data.as_strided([view.numel()], [1])))
-            elif used:
-                dense = gradient.to_dense() if gradient.is_sparse else gradient
-                if weight == 1:
-                    view.copy_(dense.data)
-                else:
-                    torch.mul(dense.data.to(view), weight, out=view)
+        gradient, view = self.parameters[index].grad, self._gradients[index]
+        place: int = view.storage_offset()
+        self._used[index] = used = gradient is not None and weight > 0
+        self._dense[index] = dense = used and not gradient.is_sparse
+        if (
+            lend
+            and dense
+            and weight == 1
+            and view.numel() >= _LENT_LEAST
+            and view.is_cpu
+            and _is_like(gradient, view)
+        ):
+            self._lent[place] = gradient.data.as_strided([view.numel()], [1])
+        elif used:
+            values = (gradient if dense else gradient.to_dense()).data
+            if weight == 1:
+                view.copy_(values)
             else:
-                view.zero_()
+                torch.mul(values.to(view), weight, out=view)
+        else:
+            view.zero_()
+        return place
+
+    def take(self, weight: float, lend: bool, traits: bytes = b"", staged: Iterable[int] = ()) -> None:
+        """Completes the leaf from the model, which is left with its earlier buffers and no gradients."""
+        staged = set(staged)
+        for index, parameter in enumerate(self.parameters):
+            if index not in staged:
+                self.stage(index, weight, lend)
+            parameter.grad = None
         for view, buffer, before in zip(self._changes, self.buffers(), self._before, strict=True):
             if _is_like(buffer, view):
                 torch.sub(buffer, before, out=view)
@@ -191,17 +211,24 @@ class Leaves:
         self.vector.download()
         self._mark[:], self.vector.extra[-1] = _bits(traits), weight
 
-    def parts(self) -> Iterator[tuple[int, Buffer]]:
-        """The leaf from its end to its start, each part with its place."""
-        end = self.vector.array.size
-        while self._lent:
-            first, gradient = self._lent.pop()
-            if first + len(gradient) < end:
-                yield first + len(gradient), self.vector.buffer(slice(first + len(gradient), end))
-            yield first, borrow(gradient.numpy())
-            end = first
-        if end:
-            yield 0, self.vector.buffer(slice(end))
+    def parts(self, first: int, end: int) -> Iterator[tuple[int, Buffer]]:
+        """A stretch of the leaf that holds all lent gradients, from its end, each part with its place."""
+        lent, self._lent = self._lent, {}
+        for place, gradient in sorted(lent.items(), reverse=True):
+            if (after := place + len(gradient)) < end:
+                yield after, self.vector.buffer(slice(after, end))
+            yield place, borrow(gradient.numpy())
+            end = place
+        if first < end:
+            yield first, self.vector.buffer(slice(first, end))
+
+    def drop(self) -> None:
+        """Forgets a leaf that will not be complete, and what the model has gathered for it."""
+        self._lent = {}
+        for parameter in self.parameters:
+            parameter.grad = None
+        for buffer, before in zip(self.buffers(), self._before, strict=True):
+            buffer.copy_(before)
 
     def have(self, traits: bytes, leaves: int) -> bool:
         """Whether all leaves of the total had these traits."""

@@ -1,0 +1,153 @@
+"""Between hosts, a process sends the gradients of its last micro-batch during the backward pass."""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _job
+from .._errors import UsageError
+from .._library import ReducerOptions, library
+from ._strategies import Reduction
+from ._vector import Leaves, share_tensors
+
+_MODEL_LEAST = 1 << 17  # floats, below which the library sends a vector in one piece
+_PART_LEAST = 1 << 14
+
+
+def _checksum(gradient: torch.Tensor | None) -> Any:
+    """Of the values, since a change through `data` leaves no other trace."""
+    if gradient is None or gradient.is_sparse:
+        return None
+    order = sorted(range(gradient.dim()), key=gradient.stride, reverse=True)
+    content = gradient.data.permute(order).contiguous().view(-1).view(torch.uint8).numpy()
+    whole = len(content) // 8 * 8
+    return content[:whole].view(np.uint64).sum(), content[whole:].tobytes()
+
+
+class Overlap(Reduction):
+    """The gradients have a reducer of their own, and lie in it in the reverse of their order of arrival.
+
+    A gradient is taken to be final once backward passes have added to it as often as they ever have in a
+    micro-batch. The first micro-batch only shows that, and the order, and whether the program changes
+    gradients by itself, after which none is sent early. The bits depend on none of this.
+    """
+
+    _early: _job.Member | None = None
+
+    @staticmethod
+    def suits(model: torch.nn.Module) -> bool:
+        parameters = [each for each in model.parameters() if each.requires_grad]
+        return (
+            library().iso_group_local_size(_job.group()) < _job.world_size()
+            and os.environ.get("ISOTRAIN_OVERLAP") != "0"
+            and hasattr(torch.Tensor, "register_post_accumulate_grad_hook")
+            and all(each.is_cpu for each in parameters)
+            and sum(each.numel() for each in parameters) >= _MODEL_LEAST
+        )
+
+    def attach(self, leaves: Leaves) -> None:
+        super().attach(leaves)
+        self._part = slice(leaves.gradient_floats, None)
+        self._sums = 0
+        self._trusted: bool | None = None  # until a micro-batch has been seen
+        self._usual = [0] * len(leaves.parameters)
+        self._order = list(reversed(range(len(leaves.parameters))))  # of arrival
+        self._hooks: list[Any] = []
+        self._reset()
+
+    def _reset(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        self._arrivals: dict[int, int] = {}  # how often each parameter's came, in the order of its last time
+        self._checksums: dict[int, Any] = {}
+        self._staged = 0  # of `_order`
+        self._missing = self.leaves.gradient_floats  # from the leaf's start
+
+    def begin(self, count: int) -> range:
+        if self._sums == 1:
+            order = torch.tensor(self._order, device="cpu")
+            share_tensors([order])
+            self._order = order.tolist()
+        if self._sums <= 1:
+            self.leaves.arrange(self._order[::-1])
+        self._sums += 1
+        grows = count > self._room
+        super().begin(count)
+        if not self._early or grows:
+            self._close_early()
+            floats = self.leaves.gradient_floats
+            options = ReducerOptions(count=floats, max_leaves=self._room, servers=self.servers, overlap=True)
+            self._early = _job.Member("reducer", options)
+        self._share = self._early.begin(count)
+        return self._share
+
+    def expect(self, leaf: int, weight: float) -> None:
+        sends = self._trusted and self._sums > 1 and leaf == self._share[-1]
+        for index, parameter in enumerate(self.leaves.parameters):
+            hook = functools.partial(self._arrive, index, (leaf, weight) if sends else None)
+            self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
+
+    def _arrive(self, index: int, sending: tuple[int, float] | None, parameter: torch.Tensor) -> None:
+        self._arrivals[index] = self._arrivals.pop(index, 0) + 1
+        if self._trusted is None:
+            self._checksums[index] = _checksum(parameter.grad)
+        if not sending:
+            return
+        first = self._missing
+        while self._staged < len(self._order) and self._is_final(final := self._order[self._staged]):
+            self._checksums[final] = _checksum(self.leaves.parameters[final].grad)
+            first = self.leaves.stage(final, sending[1], True)
+            self._staged += 1
+        if self._missing - first >= _PART_LEAST:
+            self._send(sending[0], first)
+
+    def _is_final(self, index: int) -> bool:
+        gradient = self.leaves.parameters[index].grad
+        complete = 0 < self._usual[index] <= self._arrivals.get(index, 0)
+        return complete and gradient is not None and not gradient.is_sparse
+
+    def _send(self, leaf: int, first: int) -> None:
+        assert self._early
+        for place, part in self.leaves.parts(first, self._missing):
+            self._early.call("put_part", leaf, place, part)
+        self._missing = first
+
+    def put(self, leaf: int, weight: float, traits: bytes = b"") -> None:
+        assert self._reducer
+        parameters = self.leaves.parameters
+        unchanged = all(_checksum(parameters[index].grad) == was for index, was in self._checksums.items())
+        if self._staged and not unchanged:
+            self._trusted = False
+            raise UsageError(
+                "a gradient has changed after it was sent: this micro-batch calls backward() more often than "
+                "the earlier ones, or changes `grad` where they did not; set ISOTRAIN_OVERLAP=0"
+            )
+        if self._hooks and self._trusted is None:
+            self._trusted = unchanged
+        for index, count in self._arrivals.items():
+            self._usual[index] = max(self._usual[index], count)
+        arrivals = list(self._arrivals)
+        self.leaves.take(weight, True, traits, staged=self._order[: self._staged])
+        self._send(leaf, 0)
+        self._reducer.call("put", leaf, self.leaves.vector.buffer(self._part))
+        if self._sums == 1:
+            self._order = list(dict.fromkeys([*arrivals, *self._order]))
+        self._reset()
+
+    def finish(self) -> None:
+        assert self._early
+        self._reset()
+        self._early.call("finish", self.leaves.vector.buffer(slice(self._part.start)))
+        super().finish()
+
+    def _close_early(self) -> None:
+        if self._early:
+            self._early.close()
+        self._early = None
+
+    def close(self) -> None:
+        self._close_early()
+        super().close()
