@@ -1,6 +1,6 @@
 """What programs and scripts can rely on in a build, as a tree. A release records it:
 
-    python tests/surface.py tests/fixtures/surface-X.Y/surface.yaml
+python tests/surface.py tests/fixtures/surface-X.Y/surface.yaml
 """
 
 import ast
@@ -121,7 +121,10 @@ def onnx_metadata(root, run):
 def model_metadata(path):
     stored = read_safetensors(path)[1]
     data = json.loads(stored["data"])
-    return stored | {"data": data | {"transforms": data["transforms"][:1]}, "loss": json.loads(stored["loss"])}
+    return stored | {
+        "data": data | {"transforms": data["transforms"][:1]},
+        "loss": json.loads(stored["loss"]),
+    }
 
 
 def faulty_folder(root):
@@ -143,7 +146,10 @@ def printed_outputs(root):
     def columns(*words):
         return isotrain("predict", *words, cwd=root).stdout.splitlines()[0]
 
-    faults = [f"--set={setting}" for setting in (*faulty_folder(root), "data.shuffle=full", "model.weights=jpeg-pack")]
+    faults = [
+        f"--set={setting}"
+        for setting in (*faulty_folder(root), "data.shuffle=full", "model.weights=jpeg-pack")
+    ]
     bench = ["bench", "clips/recipe.yaml", "--seconds", "0.01", "--threads", 1, "--device", "cpu"]
     return {
         "check": result("check", "jpeg-pack/recipe.yaml", *faults, status=1),
@@ -285,7 +291,9 @@ def signature(function):
     found = {"(required)": " ".join(one.arg for one, _, fallback in rows if fallback is None)}
     for one, place, fallback in rows:
         found[one.arg] = place if fallback is None else f"{place} = {ast.unparse(fallback)}"
-    return found | {mark: "taken" for mark, taken in (("*", arguments.vararg), ("**", arguments.kwarg)) if taken}
+    return found | {
+        mark: "taken" for mark, taken in (("*", arguments.vararg), ("**", arguments.kwarg)) if taken
+    }
 
 
 def members(definition):

@@ -61,8 +61,9 @@ def test_only_additions_pass():
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=name_of)
-def test_every_recipe_key_is_still_taken(release, root):
+def test_every_recipe_key_is_still_taken(release, root, monkeypatch):
     """`slurm` checks a recipe against its data as `train` does, and for any number of processes."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     for text in (release / "recipes.yaml").read_text().split("\n---\n"):
         (root / "every.yaml").write_text(text)
         isotrain("slurm", "every.yaml", "--out", "job", "--nodes", 2, "--mpi", "pmix", cwd=root)
