@@ -23,7 +23,7 @@ import torchvision
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-SHARE, STEPS_A_TURN = 32, 4
+SHARE, STEPS_A_TURN = 32, 2
 resnet = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "torch_resnet.py"))["resnet"]
 
 

@@ -96,13 +96,14 @@ class Overlap(Reduction):
             self._checksums[index] = _checksum(parameter.grad)
         if not sending:
             return
-        first = self._missing
+        first, staged = self._missing, self._staged
         while self._staged < len(self._order) and self._is_final(final := self._order[self._staged]):
-            self._checksums[final] = _checksum(self.leaves.parameters[final].grad)
             first = self.leaves.stage(final, sending[1], True)
             self._staged += 1
         if self._missing - first >= _PART_LEAST:
             self._send(sending[0], first)
+        for final in self._order[staged : self._staged]:
+            self._checksums[final] = _checksum(self.leaves.parameters[final].grad)
 
     def _is_final(self, index: int) -> bool:
         gradient = self.leaves.parameters[index].grad
