@@ -22,5 +22,3 @@ workerPoolSpecs:
     containerSpec: *isotrain
 baseOutputDirectory:
   outputUriPrefix: gs://BUCKET/runs/pets
-scheduling:
-  restartJobOnWorkerRestart: true

@@ -156,7 +156,6 @@ def start_training(component: Any, machines: Machines, **inputs: Any) -> Any:
             machine_type=machines.machine_type,
             accelerator_type=machines.gpu_type,
             accelerator_count=machines.gpus,
-            restart_job_on_worker_restart=True,
         )
     task = component(**inputs)
     if machines.cpus:
