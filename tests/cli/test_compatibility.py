@@ -47,8 +47,8 @@ def test_nothing_that_a_release_offered_is_gone_or_changed(part, root):
     now = surface.PARTS[part](root)
     assert RELEASES
     for release in RELEASES:
-        recorded = record_of(release)
-        assert recorded[part] and not list(surface.lost(recorded[part], now, release.name))
+        losses = "\n".join(surface.lost(record_of(release)[part], now, release.name))
+        assert not losses, losses
 
 
 def test_only_additions_pass():

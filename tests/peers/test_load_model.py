@@ -56,6 +56,17 @@ def test_a_table(tmp_path):
     assert load_model(run)(torch.from_numpy(batch.input))[:, 0].tolist() == pytest.approx(expected, abs=1e-4)
 
 
+def test_stored_models_give_their_stored_losses():
+    for name, loss in {"clips": torch.nn.CrossEntropyLoss(), "pairs": torch.nn.MSELoss()}.items():
+        run = support.ROOT / "tests" / "fixtures" / "runs-v1" / name
+        [batch] = isotrain.Loader(run / "recipe.yaml", 9, split="validation")
+        wanted = torch.from_numpy(batch.labels if name == "clips" else batch.target)
+        found = loss(load_model(run)(torch.from_numpy(batch.input)), wanted).item()
+        assert found == pytest.approx(
+            json.loads((run / "expected.json").read_text())["score"]["loss"], rel=1e-3
+        )
+
+
 def test_a_model_of_format_1_and_a_damaged_copy(tmp_path):
     path = support.ROOT / "tests" / "fixtures" / "run-v1" / "run" / "model.safetensors"
     assert load_model(path)(torch.zeros(1, 3, 4, 4)).shape == (1, 2)
