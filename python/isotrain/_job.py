@@ -119,7 +119,8 @@ class Member:
     def close(self) -> None:
         if self.handle:
             _members.remove(self)
-            getattr(library(), f"iso_{self._kind}_destroy")(self.handle)
+            if os.getpid() == self._process:  # a forked child would wait for threads that it lacks
+                getattr(library(), f"iso_{self._kind}_destroy")(self.handle)
             self.handle = c_void_p()
 
 

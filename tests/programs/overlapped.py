@@ -1,6 +1,9 @@
 """Programs whose model is large enough to be sent during the backward pass, between hosts."""
 
 import copy
+import os
+import signal
+from unittest import mock
 
 import isotrain
 import torch
@@ -8,6 +11,7 @@ from isotrain import _job
 from isotrain.torch import DistributedOptimizer
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 
 class Network(nn.Module):
@@ -22,6 +26,27 @@ class Network(nn.Module):
         y = self.first(x).tanh()
         y = self.sometimes(y).tanh() if x[0, 0] > -1 else y
         return self.last(self.norm(self.twice(self.twice(y).tanh())))
+
+
+class Recomputing(nn.Module):
+    """Checkpoints of both kinds, a hook, bfloat16, and gradients of one number with a stride of 3. All is
+    used, so the whole leaf leaves during the backward pass."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.twice, self.last = (
+            nn.Linear(8, 400).bfloat16(),
+            nn.Linear(400, 400),
+            nn.Linear(400, 3),
+        )
+        self.gains = nn.ParameterList(torch.ones(1) for _ in range(3))
+        self.twice.weight.register_hook(torch.tanh)
+
+    def forward(self, x):
+        y = self.first(x.bfloat16()).float()
+        for reentrant in True, False, True:
+            y = checkpoint(self.twice, y.tanh(), use_reentrant=reentrant)
+        return self.last(y) * torch.stack([*self.gains], 1)
 
 
 def plain(model, loss, step):
@@ -42,10 +67,29 @@ def negating_later(model, loss, step):
     (negating if step == 3 else plain)(model, loss, step)
 
 
-def fit(backward, **options):
-    """Returns the weights, how many floats were put during backward passes, and any error."""
+def flipping(model, loss, step):
+    loss.backward()
+    gradient = model.twice.weight.grad.data
+    gradient.copy_(gradient.flip(0))
+
+
+def clipping(model, loss, step):
+    """No gradient reaches the limit in the first step."""
+    (loss * (1 if step else 1e-6)).backward()
+    nn.utils.clip_grad_value_(model.parameters(), 0.01)
+
+
+def freezing(model, loss, step):
+    """As a GAN does with its critic. It thaws after the loop."""
+    loss.backward()
+    model.never.requires_grad_(False)
+
+
+def fit(backward=plain, network=Network, interrupt=None, **options):
+    """Returns the weights, how many floats were put during backward passes, and any error. In the fourth
+    step, rank 0 is interrupted as it returns from the overlapping reducer's call `interrupt`."""
     torch.manual_seed(1)
-    model = Network()
+    model = network()
     optimizer = DistributedOptimizer(torch.optim.SGD(model.parameters(), 0.1, 0.9), model, **options)
     early, passing, call, failure = [], False, _job.Member.call, None
 
@@ -53,28 +97,53 @@ def fit(backward, **options):
         if passing and verb == "put_part":
             early.append(arguments[2].shape[0])
         call(member, verb, *arguments)
+        if (verb, step, isotrain.rank()) == (interrupt, 3, 0) and member is vars(optimizer._strategy).get(
+            "_early"
+        ):
+            raise KeyboardInterrupt
 
-    _job.Member.call = watch
-    try:
+    with mock.patch.object(_job.Member, "call", watch):
         for step, samples in enumerate([20, 24, 6, 24, 31, 24]):
             batch = torch.randn(samples, 8), torch.randint(3, (samples,))
             before = copy.deepcopy(model.state_dict())
             optimizer.zero_grad()
-            for x, y in optimizer.micro_batches(*batch, size=4):
-                passing = True
-                backward(model, cross_entropy(model(x), y), step)
-                passing = False
-            optimizer.step()
-    except isotrain.Error as error:
-        failure = str(error)
-        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    finally:
-        _job.Member.call = call
+            try:
+                for x, y in optimizer.micro_batches(*batch, size=4):
+                    passing = True
+                    backward(model, cross_entropy(model(x), y), step)
+                    passing = False
+                optimizer.step()
+            except (isotrain.Error, KeyboardInterrupt) as error:
+                failure = repr(error)
+                torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+            model.requires_grad_()
     optimizer.settle()
     return {"weights": model.state_dict(), "early": sum(early), "failure": failure}
 
 
+def close_in_child():
+    """As the garbage collector may in a DataLoader's worker, which lacks the library's threads."""
+    model = Network()
+    optimizer = DistributedOptimizer(torch.optim.SGD(model.parameters(), 0.1), model)
+    optimizer.step()
+    if not (child := os.fork()):
+        signal.alarm(10)
+        optimizer.close()
+        os._exit(0)
+    return os.waitpid(child, 0)[1]
+
+
 def run_all():
-    found = {f"overlap {each.__name__}": fit(each) for each in (negating_later, plain, two_passes, negating)}
-    served = fit(plain, strategy="reduction_server") if isotrain.world_size() > 1 else found["overlap plain"]
-    return found | {"overlap served": served}
+    habits = negating_later, plain, two_passes, negating, flipping, clipping, freezing
+    found = {each.__name__: fit(each) for each in habits}
+    found["recomputing"] = fit(network=Recomputing)
+    found["child"] = close_in_child()
+    found["served"] = found["unlike"] = found["plain"]
+    if isotrain.world_size() > 1:
+        found["served"] = fit(strategy="reduction_server")
+    if isotrain.world_size() > 2:
+        found |= {f"interrupted {verb}": fit(interrupt=verb) for verb in ("begin", "put_part")}
+        # One process cannot overlap, as where a server alone has no GPU.
+        with mock.patch.dict(os.environ, {"ISOTRAIN_OVERLAP": str(isotrain.rank())}):
+            found["unlike"] = fit()
+    return {f"overlap {name}": each for name, each in found.items()}

@@ -45,12 +45,10 @@ def _choose(
             raise UsageError(f"unknown option `{name}`; those of `average` are {', '.join(_AVERAGE_OPTIONS)}")
     if clip_norm is not None and not clip_norm > 0:
         raise UsageError(f"`clip_norm` must be above 0, not {clip_norm}")
-    reduction = Overlap if Overlap.suits(model) else Reduction
     match strategy:
-        case "allreduce":
-            return reduction(optimizer, 0, clip_norm)
-        case "reduction_server":
-            return reduction(optimizer, check_servers(strategy, servers), clip_norm)
+        case "allreduce" | "reduction_server":
+            servers = 0 if strategy == "allreduce" else check_servers(strategy, servers)
+            return (Overlap if Overlap.suits(model) else Reduction)(optimizer, servers, clip_norm)
         case "parameter_server":
             return ParameterServer(optimizer, servers, clip_norm)
         case "average":
@@ -203,17 +201,18 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         strategy, before = self._strategy, self._gradients
         if before == "summed" and not strategy.gives_gradients:
             raise UsageError("a parameter_server needs a step() after each loop over micro_batches")
+        self._loops += 1  # first, so that the processes count alike where one is interrupted
         share = self._begin(pieces.count)
         leaves, traits = self._leaves, pieces.traits
         self._gradients = "looping"
-        self._loops += 1
         earlier = [each.grad for each in leaves.parameters]
         strangers = [(other, other._has_gradients()) for other in _optimizers if other is not self]
         for parameter in leaves.parameters:
             parameter.grad = None
-        leaves.remember_buffers()
-        if self._loops.bit_count() == 1:  # ever more rarely
-            traits += b"".join(probe(buffer.reshape(1, -1)) for buffer in leaves.buffers())
+        with strategy.or_abandon():
+            leaves.remember_buffers()
+            if self._loops.bit_count() == 1:  # ever more rarely
+                traits += b"".join(probe(buffer.reshape(1, -1)) for buffer in leaves.buffers())
         try:
             with seeding(leaves.parameters) as seed:
                 for number in share:
@@ -275,8 +274,10 @@ class DistributedOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 raise UsageError(
                     "this process serves; give samples to the first optimizer.workers ranks only"
                 )
-            for number in self._begin(self.workers):
-                self._strategy.put(number, weight if computed else 0)
+            share = self._begin(self.workers)
+            with self._strategy.or_abandon():
+                for number in share:
+                    self._strategy.put(number, weight if computed else 0)
             self._finish()
             self._leaves.remember_buffers()
         return gradients in ("own", "foreign")

@@ -9,22 +9,33 @@ import torch
 
 from .. import _job
 from .._errors import UsageError
-from .._library import ReducerOptions, library
+from .._library import ReducerOptions
 from ._strategies import Reduction
 from ._vector import Leaves, share_tensors
 
 _MODEL_LEAST = 1 << 17  # floats, below which the library sends a vector in one piece
 _PART_LEAST = 1 << 14
+# Odd, and one for each place in a row of words, so that a checksum notices values that have only moved.
+_FACTORS = np.random.default_rng(0).integers(2**64, size=1024, dtype=np.uint64) | np.uint64(1)
 
 
-def _checksum(gradient: torch.Tensor | None) -> Any:
+def _checksum(gradient: torch.Tensor | None) -> bytes | None:
     """Of the values, since a change through `data` leaves no other trace."""
     if gradient is None or gradient.is_sparse:
         return None
     order = sorted(range(gradient.dim()), key=gradient.stride, reverse=True)
-    content = gradient.data.permute(order).contiguous().view(-1).view(torch.uint8).numpy()
-    whole = len(content) // 8 * 8
-    return content[:whole].view(np.uint64).sum(), content[whole:].tobytes()
+    flat = gradient.data.permute(order).contiguous().as_strided([gradient.numel()], [1])
+    content = flat.view(torch.uint8).numpy()
+    whole = len(content) - len(content) % _FACTORS.nbytes
+    rows = content[:whole].view(np.uint64).reshape(-1, len(_FACTORS))
+    return bytes(np.einsum("ij,j", rows, _FACTORS)) + bytes(content[whole:])
+
+
+def _trace(gradient: torch.Tensor | None) -> Any:
+    """Also shows a write that has kept the values, as clipping does until they grow."""
+    if gradient is None or gradient.is_sparse:
+        return None
+    return _checksum(gradient), gradient.data_ptr(), gradient._version
 
 
 class Overlap(Reduction):
@@ -39,14 +50,17 @@ class Overlap(Reduction):
 
     @staticmethod
     def suits(model: torch.nn.Module) -> bool:
+        """Collective between hosts, since processes may differ, as a server without a GPU does."""
+        if _job.local_size() == _job.world_size():
+            return False
         parameters = [each for each in model.parameters() if each.requires_grad]
-        return (
-            library().iso_group_local_size(_job.group()) < _job.world_size()
-            and os.environ.get("ISOTRAIN_OVERLAP") != "0"
+        able = (
+            os.environ.get("ISOTRAIN_OVERLAP") != "0"
             and hasattr(torch.Tensor, "register_post_accumulate_grad_hook")
             and all(each.is_cpu for each in parameters)
             and sum(each.numel() for each in parameters) >= _MODEL_LEAST
         )
+        return not _job.sum(not able)
 
     def attach(self, leaves: Leaves) -> None:
         super().attach(leaves)
@@ -81,19 +95,21 @@ class Overlap(Reduction):
             floats = self.leaves.gradient_floats
             options = ReducerOptions(count=floats, max_leaves=self._room, servers=self.servers, overlap=True)
             self._early = _job.Member("reducer", options)
-        self._share = self._early.begin(count)
+        with self.or_abandon():  # a Ctrl-C during the wait is raised when the sum is under way
+            self._share = self._early.begin(count)
         return self._share
 
     def expect(self, leaf: int, weight: float) -> None:
         sends = self._trusted and self._sums > 1 and leaf == self._share[-1]
         for index, parameter in enumerate(self.leaves.parameters):
-            hook = functools.partial(self._arrive, index, (leaf, weight) if sends else None)
-            self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
+            if parameter.requires_grad:  # the loop may have frozen it
+                hook = functools.partial(self._arrive, index, (leaf, weight) if sends else None)
+                self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
 
     def _arrive(self, index: int, sending: tuple[int, float] | None, parameter: torch.Tensor) -> None:
         self._arrivals[index] = self._arrivals.pop(index, 0) + 1
         if self._trusted is None:
-            self._checksums[index] = _checksum(parameter.grad)
+            self._checksums[index] = _trace(parameter.grad)
         if not sending:
             return
         first, staged = self._missing, self._staged
@@ -118,8 +134,8 @@ class Overlap(Reduction):
 
     def put(self, leaf: int, weight: float, traits: bytes = b"") -> None:
         assert self._reducer
-        parameters = self.leaves.parameters
-        unchanged = all(_checksum(parameters[index].grad) == was for index, was in self._checksums.items())
+        parameters, check = self.leaves.parameters, _trace if self._trusted is None else _checksum
+        unchanged = all(check(parameters[index].grad) == was for index, was in self._checksums.items())
         if self._staged and not unchanged:
             self._trusted = False
             raise UsageError(

@@ -1,7 +1,7 @@
 """How the leaves of a step become new weights. Each process calls begin, put for its leaves, finish, step."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -80,8 +80,17 @@ class Reduction:
 
     def abandon(self) -> None:
         """In place of a put. The other processes then fail, and do not wait."""
-        with contextlib.suppress(Error):
-            self.finish()
+        if self._reducer:  # a loop that was left may outlive `close`
+            with contextlib.suppress(Error):
+                self.finish()
+
+    @contextlib.contextmanager
+    def or_abandon(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.abandon()
+            raise
 
     def clip(self) -> None:
         if self.clip_norm is not None:

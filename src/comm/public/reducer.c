@@ -47,6 +47,8 @@ static iso_status build(iso_reducer *reducer, iso_error *error) {
 
 iso_status iso_reducer_create(iso_group *group, const iso_reducer_options *given, iso_reducer **result,
                               iso_error *error) {
+    if (iso_call_check_free(group, error)) /* another's thread may be at work on what a build changes */
+        return ISO_ERROR_USAGE;
     iso_error failure;
     iso_reducer_options options;
     iso_reducer *reducer = iso_allocate(1, sizeof *reducer);

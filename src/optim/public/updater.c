@@ -138,6 +138,8 @@ static iso_status share_weights(iso_updater *updater, iso_error *error) {
 
 iso_status iso_updater_create(iso_group *group, const iso_updater_options *options, const iso_buffer *weights,
                               iso_updater **result, iso_error *error) {
+    if (iso_call_check_free(group, error))
+        return ISO_ERROR_USAGE;
     iso_error failure;
     iso_updater *updater = iso_allocate(1, sizeof *updater);
     if (!updater)
