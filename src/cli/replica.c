@@ -101,8 +101,11 @@ static void send_note(ending kind, bool first, const char *message) {
         iso_write_all(number_in(NOTES_VARIABLE), &sent, sizeof sent);
 }
 
+/* Only rank 0 knows that a checkpoint has reached the disk, so the processes beside it say nothing. */
 void iso_replica_note_saved(bool first) {
-    send_note(NO_ENDING, first, "");
+    if (iso_replica_attempt() > 0 &&
+        (iso_job_from_environment().rank > 0 || number_in(ISO_REPLICA_PROCESS_VARIABLE) == 0))
+        send_note(NO_ENDING, first, "");
 }
 
 void iso_replica_note_ending(int exit_status, const char *message) {

@@ -40,6 +40,7 @@ typedef struct {
 
 typedef struct {
     identity identity;
+    int64_t generation; /* 0 if there is no owner */
     bool alive, begun;
 } owner;
 
@@ -69,14 +70,18 @@ static bool follows(attempt later, attempt earlier) {
     return later.job != 0 && later.job == earlier.job && later.attempt > earlier.attempt;
 }
 
-/* The highest generation, or 0. */
-static int64_t newest(DIR *generations) {
+/* The highest generation below `end`, or 0. */
+static int64_t newest_below(DIR *generations, int64_t end) {
     int64_t highest = 0, number = 0;
     rewinddir(generations);
     for (const struct dirent *entry; (entry = readdir(generations));)
-        if (iso_integer_parse(entry->d_name, &number) && number < INT64_MAX)
+        if (iso_integer_parse(entry->d_name, &number) && number < end)
             highest = ISO_MAX(highest, number);
     return highest;
+}
+
+static int64_t newest(DIR *generations) {
+    return newest_below(generations, INT64_MAX);
 }
 
 /* The system releases a lock when its process ends, however it ends. Some cluster file systems have no locks
@@ -93,6 +98,7 @@ static owner read_owner(DIR *generations, int64_t generation) {
     found.alive = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     if (read(file, text, sizeof text - 1) > 0) {
         char *at = text;
+        found.generation = generation;
         attempt *parts[] = {&found.identity.launch, &found.identity.slurm, &found.identity.torchrun,
                             &found.identity.named};
         for (size_t i = 0; i < ISO_COUNT(parts); i++) {
@@ -101,6 +107,14 @@ static owner read_owner(DIR *generations, int64_t generation) {
         }
     }
     close(file);
+    return found;
+}
+
+/* In a bucket, a kill may leave a generation without its owner. The one before it then still counts. */
+static owner find_owner(DIR *generations, int64_t generation) {
+    owner found = read_owner(generations, generation);
+    while (!found.generation && !found.alive && (generation = newest_below(generations, generation)) > 0)
+        found = read_owner(generations, generation);
     return found;
 }
 
@@ -148,14 +162,14 @@ static bool create_mark(int folder, const char *staging) {
 }
 
 /* A generation appears with its owner already written and locked. Of two rivals, one's rename fails. In a
- * bucket it is made under its number, and one's mkdir fails. */
+ * bucket it is made under its number, and one's mkdir fails; the owner is written last. */
 static bool install(DIR *generations, const char *unique, const identity *self, iso_claim *claim) {
     int folder = dirfd(generations);
     char name[96], number[24];
     snprintf(number, sizeof number, "%" PRId64, claim->generation);
     unique = claim->in_bucket ? number : unique;
     snprintf(name, sizeof name, "%s/owner", unique);
-    if (mkdirat(folder, unique, 0777) != 0)
+    if (mkdirat(folder, unique, 0777) != 0 || (claim->begun && !create_mark(folder, unique)))
         return false;
     claim->lock = openat(folder, name, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (claim->lock < 0)
@@ -165,8 +179,7 @@ static bool install(DIR *generations, const char *unique, const identity *self, 
                    "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
                    self->launch.job, self->launch.attempt, self->slurm.job, self->slurm.attempt,
                    self->torchrun.job, self->torchrun.attempt, self->named.job) > 0 &&
-           fsync(claim->lock) == 0 && (!claim->begun || create_mark(folder, unique)) &&
-           (claim->in_bucket || renameat(folder, unique, folder, number) == 0);
+           fsync(claim->lock) == 0 && (claim->in_bucket || renameat(folder, unique, folder, number) == 0);
 }
 
 static iso_status fail_writing(const char *folder, int cause, iso_error *error) {
@@ -205,7 +218,7 @@ static iso_status contend(DIR *generations, const char *folder, bool finished, i
     snprintf(unique, sizeof unique, "tmp-%016" PRIx64, random);
     for (int try = 0; try < TRIES; try++) {
         int64_t last = newest(generations);
-        owner other = read_owner(generations, last);
+        owner other = find_owner(generations, last);
         bool succeeds =
             follows(self.launch, other.identity.launch) || follows(self.slurm, other.identity.slurm);
         if (follows(other.identity.launch, self.launch))
@@ -214,7 +227,7 @@ static iso_status contend(DIR *generations, const char *folder, bool finished, i
             iso_sleep_seconds(TRY_SECONDS);
             continue;
         }
-        if (!succeeds && heed_lease(folder, last, &self, &other.identity, error))
+        if (!succeeds && heed_lease(folder, other.generation, &self, &other.identity, error))
             return ISO_ERROR_COMM;
         claim->generation = last + 1;
         claim->begun = other.begun && (succeeds || restarts(&self, &other.identity, finished));

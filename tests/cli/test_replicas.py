@@ -292,6 +292,9 @@ def test_fresh_acts_once_in_a_job(replicas, local, bucket):
         (torchrun, torchrun | {"TORCHELASTIC_RESTART_COUNT": 1}, 4),
     ]:
         ending(start(20, BUCKET_TEAR=f"step-{step + 4:09}", **first), -signal.SIGKILL)
+        # As a start leaves it that is killed while it claims the folder.
+        (generation,) = folder.glob(".generations/*")
+        generation.with_name(str(int(generation.name) + 1)).mkdir()
         run = finished_run(folder, start(20, **second), [])
         assert f"Resuming at step {step}," in run.stderr and run.model == local.model
         assert ("--fresh does not act again" in run.stderr) == (first == vertex)
