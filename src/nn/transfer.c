@@ -31,27 +31,37 @@ static const char *find_prefix(const iso_safetensors *file, const iso_graph *gra
     return "";
 }
 
-static bool wants_grey(const iso_safetensors *file, const char *name, const iso_graph *graph,
-                       const iso_tensor *tensor) {
+/* The channels of the file's filters, if they read the input and are to be fitted to it; else 0. */
+static int channels_to_fit(const iso_safetensors *file, const char *name, const iso_graph *graph,
+                           const iso_tensor *tensor, int frames) {
     const iso_layer *layer = &graph->layers[tensor->layer];
-    return layer->kind == ISO_LAYER_CONV && layer->source == ISO_GRAPH_INPUT && graph->input.channels == 1 &&
-           iso_safetensors_dimension(file, name, 1) == COLOURS && tensor->role == ISO_TENSOR_WEIGHT;
+    if (layer->kind != ISO_LAYER_CONV || layer->source != ISO_GRAPH_INPUT ||
+        tensor->role != ISO_TENSOR_WEIGHT)
+        return 0;
+    int64_t stored = iso_safetensors_dimension(file, name, 1), wanted = tensor->dimensions[1];
+    bool fits = wanted / frames == stored || (wanted == frames && stored == COLOURS);
+    return fits && wanted != stored && wanted == graph->input.channels ? (int)stored : 0;
 }
 
-/* On a grey image the sum gives what the filter would give on three copies of it. */
-static iso_status read_summed(const iso_safetensors *file, const char *name, const iso_tensor *tensor,
-                              float *values, iso_error *error) {
-    iso_tensor coloured = *tensor;
-    coloured.dimensions[1] = COLOURS;
-    coloured.count *= COLOURS;
-    float *all = iso_allocate((size_t)coloured.count, sizeof(float));
+/* On a grey image the sum gives what the filter would give on three copies of it. On a clip that stands
+ * still, the frames' shares give what it would give on one frame. */
+static iso_status read_fitted(const iso_safetensors *file, const char *name, const iso_tensor *tensor,
+                              int channels, float *values, iso_transfer *transfer, iso_error *error) {
+    int64_t wanted = tensor->dimensions[1], taps = tensor->dimensions[2] * tensor->dimensions[3];
+    int frames = ISO_MAX(transfer->frames, 1);
+    iso_tensor stored = *tensor;
+    stored.dimensions[1] = channels;
+    stored.count = tensor->count / wanted * channels;
+    float *all = iso_allocate((size_t)stored.count, sizeof(float));
     if (!all)
         return iso_fail_memory(error);
-    iso_status status = iso_safetensors_read(file, name, &coloured, all, error);
-    int64_t taps = tensor->dimensions[2] * tensor->dimensions[3];
+    transfer->summed_colours = wanted / frames < channels;
+    transfer->spread_over_frames = frames > 1;
+    iso_status status = iso_safetensors_read(file, name, &stored, all, error);
     for (int64_t i = 0; !status && i < tensor->count; i++) {
-        const float *red = all + i / taps * COLOURS * taps + i % taps;
-        values[i] = red[0] + red[taps] + red[2 * taps];
+        const float *tap =
+            all + (i / taps / wanted * channels + i / taps % (wanted / frames)) * taps + i % taps;
+        values[i] = (transfer->summed_colours ? tap[0] + tap[taps] + tap[2 * taps] : tap[0]) / (float)frames;
     }
     free(all);
     return status;
@@ -103,9 +113,9 @@ iso_status iso_transfer_weights(const iso_safetensors *file, const iso_graph *gr
             continue;
         stored_name name = name_in_file(prefix, tensor->name, "");
         float *values = weights + tensor->offset;
-        bool grey = wants_grey(file, name.text, graph, tensor);
-        transfer->summed_colours |= grey;
-        status = (grey ? read_summed : iso_safetensors_read)(file, name.text, tensor, values, error);
+        int channels = channels_to_fit(file, name.text, graph, tensor, ISO_MAX(transfer->frames, 1));
+        status = channels ? read_fitted(file, name.text, tensor, channels, values, transfer, error)
+                          : iso_safetensors_read(file, name.text, tensor, values, error);
         if (!status)
             status = check_finite(name.text, values, tensor->count, error);
     }

@@ -22,7 +22,7 @@ enum {
 
 typedef struct {
     int64_t samples;
-    bool has_validation, may_split, imbalanced, grey, one_size;
+    bool clips, has_validation, may_split, imbalanced, grey, one_size;
     iso_sample_shape typical; /* the image with the median short side */
 } folder_facts;
 
@@ -70,7 +70,10 @@ static iso_status look(const char *path, folder_facts *facts, iso_error *error) 
     iso_node *root = NULL;
     iso_data *data = NULL;
     /* With a fixed size, opening reads no file. */
-    iso_status status = parse("data: {cache: off, transforms: [resize: [8, 8]]}", path, &root, error);
+    iso_status status =
+        parse(facts->clips ? "data: {cache: off, transforms: [resize: [8, 8]], clips: {frames: 1}}"
+                           : "data: {cache: off, transforms: [resize: [8, 8]]}",
+              path, &root, error);
     if (!status)
         status = iso_data_open(iso_node_get(root, "data"), &(iso_data_options){0}, &data, error);
     iso_node_destroy(root);
@@ -92,8 +95,12 @@ static iso_status look(const char *path, folder_facts *facts, iso_error *error) 
     return status;
 }
 
-/* Grey images are often writing or scans, where left and right matter, so they are not mirrored.
- * Returns the input's short side. */
+/* Left and right matter in many moves, and in grey images, which are often writing or scans. */
+static const char *mirroring(const folder_facts *facts) {
+    return facts->grey || facts->clips ? "" : "    - random_flip\n";
+}
+
+/* Returns the input's short side. */
 static int write_transforms(FILE *text, const folder_facts *facts) {
     int side = short_side(&facts->typical), height = facts->typical.height, width = facts->typical.width;
     fprintf(text, "  transforms:\n");
@@ -110,7 +117,7 @@ static int write_transforms(FILE *text, const folder_facts *facts) {
         if (side >= 16)
             fprintf(text, "    - random_translate: %d\n", side / (facts->grey ? 14 : 8));
     }
-    fprintf(text, "%s    - normalize\n", facts->grey ? "" : "    - random_flip\n");
+    fprintf(text, "%s    - normalize\n", mirroring(facts));
     return side;
 }
 
@@ -142,17 +149,16 @@ static const pace from_scratch = {0.002, 3000, 10, 40}, fine_tuning = {0.001, 0,
                   last_stage = {0.003, 120, 5, 15};
 
 /* A few photographs cannot improve the early stages. With those frozen, a rate is safe that is high enough
- * for the new head to catch up. */
+ * for the new head to catch up. Only the first filters can learn the order of a clip's frames. */
 static const pace *write_pretrained(FILE *text, const folder_facts *facts) {
-    bool few = facts->samples < FEW_PHOTOGRAPHS;
+    bool few = facts->samples < FEW_PHOTOGRAPHS && !facts->clips;
     fprintf(text,
             "  transforms:\n"
             "    - resize: 256\n"
             "    - random_resized_crop: {size: 224, scale: [0.35, 1]}\n"
-            "    - random_flip\n"
-            "    - " ISO_IMAGENET_NORMALIZE "\n"
+            "%s    - " ISO_IMAGENET_NORMALIZE "\n"
             "model: {name: resnet18, weights: " ISO_WEIGHTS_IMAGENET ", freeze: %s}\n",
-            few ? "layer3" : "false");
+            mirroring(facts), few ? "layer3" : "false");
     return few ? &last_stage : &fine_tuning;
 }
 
@@ -178,8 +184,18 @@ static void write_recipe(FILE *text, const folder_facts *facts) {
             facts->imbalanced ? "balanced_accuracy" : "loss");
 }
 
-iso_status iso_folder_recipe(const char *path, iso_node **root, iso_error *error) {
-    folder_facts facts = {0};
+static bool asks_for_clips(const char *const *settings, int count) {
+    static const char key[] = "data.clips";
+    bool asks = false;
+    for (int i = 0; i < count; i++)
+        if (strncmp(settings[i], key, sizeof key - 1) == 0)
+            asks = strcmp(settings[i] + sizeof key - 1, "=null") != 0;
+    return asks;
+}
+
+iso_status iso_folder_recipe(const char *path, const char *const *settings, int setting_count,
+                             iso_node **root, iso_error *error) {
+    folder_facts facts = {.clips = asks_for_clips(settings, setting_count)};
     iso_status status = look(path, &facts, error);
     if (status)
         return status;

@@ -7,8 +7,10 @@
 /* Like a flag, it has no lines and no folder of its own. Messages leave out the dashes. */
 #define ISO_FOLDER_RECIPE_ORIGIN "-- the recipe chosen for the folder"
 
-/* The same files give the same recipe, on any machine. The caller destroys `*root`, after a failure too. */
-iso_status iso_folder_recipe(const char *path, iso_node **root, iso_error *error);
+/* The same files give the same recipe, on any machine. `settings` only say whether they are clips.
+ * The caller destroys `*root`, after a failure too. */
+iso_status iso_folder_recipe(const char *path, const char *const *settings, int setting_count,
+                             iso_node **root, iso_error *error);
 
 /* After `--set data.channels=1`, gives a chosen recipe's normalization one channel too. Leaves other recipes
  * alone. */

@@ -3,6 +3,7 @@
 #include "train/trainer.h"
 
 #include "core/memory.h"
+#include "data/clips.h"
 #include "nn/model_file.h"
 #include "nn/transfer.h"
 #include "train/hub.h"
@@ -102,9 +103,10 @@ static char *describe(const iso_graph *graph, const char *source, const iso_tran
                      layer->output.channels);
         snprintf(head, sizeof head, " The head (layer %s) is new: %s.", layer->name, reason);
     }
-    return iso_format("Starting from the weights of %s.%s%s", source, head,
-                      transfer->summed_colours ? " The first filters' colours are summed for grey input."
-                                               : "");
+    return iso_format(
+        "Starting from the weights of %s.%s%s%s", source, head,
+        transfer->summed_colours ? " The first filters' colours are summed for grey input." : "",
+        transfer->spread_over_frames ? " Each frame gets an equal share of the first filters." : "");
 }
 
 iso_status iso_trainer_read_pretrained(iso_trainer *trainer, float *weights, iso_error *error) {
@@ -115,7 +117,8 @@ iso_status iso_trainer_read_pretrained(iso_trainer *trainer, float *weights, iso
     iso_status status = from_imagenet(recipe) ? open_imagenet(trainer, &file, source, error)
                                               : open_path(recipe->network.weights, &file, source, error);
     if (!status) {
-        iso_transfer transfer = {.new_head = names_other_classes(&file, trainer->info)};
+        iso_transfer transfer = {.new_head = names_other_classes(&file, trainer->info),
+                                 .frames = trainer->info->frames};
         status = refuse_other_model(&file, graph, error);
         if (!status)
             status = iso_transfer_weights(&file, graph, weights, &transfer, error);
@@ -175,5 +178,6 @@ void iso_trainer_announce_pretrained(const iso_trainer *trainer) {
                          "model.freeze holds layers at their random start, since there is no model.weights");
     if (recipe->network.weights && from_imagenet(recipe) && !normalizes(recipe->data))
         iso_trainer_warn(trainer, "ImageNet's weights expect normalized pixels; end data.transforms with %s",
-                         trainer->info->input.channels == 3 ? "'" ISO_IMAGENET_NORMALIZE "'" : "normalize");
+                         iso_frame_shape(trainer->info).channels == 3 ? "'" ISO_IMAGENET_NORMALIZE "'"
+                                                                      : "normalize");
 }

@@ -355,8 +355,8 @@ static iso_status load(const char *path, const char *const *settings, int settin
     free(copy);
     iso_status status = loaded && loaded->folder ? ISO_OK : iso_fail_memory(error);
     if (!status)
-        status =
-            bare ? iso_folder_recipe(path, &loaded->root, error) : parse_file(path, &loaded->root, error);
+        status = bare ? iso_folder_recipe(path, settings, setting_count, &loaded->root, error)
+                      : parse_file(path, &loaded->root, error);
     if (!status && bare)
         status = remember_choice(loaded, error);
     if (!status)

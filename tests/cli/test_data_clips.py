@@ -46,7 +46,7 @@ def moves(tmp_path_factory):
         ({"frames": 4, "stride": 3}, [[0, 0, 0, 0], [0, 2, 2, 2], [0, 3, 3, 3], [5, 8, 11, 14]]),
     ],
 )
-@pytest.mark.parametrize("name", ["{}.png", "frame_{:03d}.PNG"])
+@pytest.mark.parametrize("name", ["{}.png", "frame_{:03d}.PNG", "v0_0{}.png"])
 def test_the_frames_outside_training(tmp_path, clips, expected, name):
     folder = counting(tmp_path / "clips", 1, 3, 4, 20, name=name)
     (folder / "a" / "long20" / "._1.png").write_text("litter")
@@ -113,6 +113,26 @@ def test_a_csv_labels_and_groups_clips(tmp_path, moves):
         assert f'there is no folder of frames "{missing}"' in refusal(tmp_path, listed, DATA)
 
 
+def test_a_csv_as_real_sets_have_it(tmp_path):
+    names = ["1", "2", "1.5", "St. Louis v1.2", "a.avi", "#(x)_&y"]
+    for name in names:
+        save(tmp_path / "frames" / name / "1.png", noise(2, 2))
+    (tmp_path / "link").symlink_to("frames")
+    data = {"train": {"path": "list.csv", "root": "frames"}, "clips": 1}
+
+    def listed(header, row, names=names, labels="xy"):
+        rows = [row.format(name, labels[index % 2]) for index, name in enumerate(names)]
+        (tmp_path / "list.csv").write_text("\n".join([header, *rows]))
+        return data
+
+    expected = dump(tmp_path, listed("", "{};{}"))
+    assert sorted(expected.names("train")) == sorted(names)
+    for row in "{}.MP4;{}", f"{tmp_path}/link/{{}}/;{{}}":
+        assert dump(tmp_path, listed("", row)).content == expected.content
+    assert dump(tmp_path, listed("label,video_id", "{1},{0}", "21", "12")).names("train") == ["2", "1"]
+    assert "a space parts the file from its label" in refusal(tmp_path, listed("", "{}.avi {}"), DATA)
+
+
 def test_what_holds_no_clips_is_refused(tmp_path, pets, moves):
     assert "ant/000.png is in no class's clip" in refusal(
         tmp_path, {"train": pets / "train", "clips": 2}, DATA
@@ -167,6 +187,26 @@ def test_a_network_learns_from_clips_on_any_workers(recipe, run, tmp_path):
     train(recipe, tmp_path / "run", settings=["train.max_steps=10"])
     assert train(run.folder / "recipe.yaml", tmp_path / "run", "-n", 2).model == run.model
     assert "data:image/png" in (run.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_weights_for_images_give_the_same_on_a_clip_that_stands_still(recipe, moves, tmp_path, channels):
+    images = train(recipe, tmp_path / "images", settings=["data.clips=null", "train.max_steps=0"])
+    settings = [f"model.weights={images.folder}", f"data.channels={channels}", "train.max_steps=0"]
+    run = train(recipe, tmp_path / "clips", settings=settings)
+    filters = images.tensors["0.weight"]
+    filters = filters if channels == 3 else filters.sum(1, keepdims=True)
+    assert run.tensors["0.weight"] == pytest.approx(np.tile(filters / 4, (1, 4, 1, 1)), abs=1e-6)
+    assert "Each frame gets an equal share" in run.stderr
+
+
+def test_a_bare_folder_counts_clips_and_does_not_mirror_them(tmp_path):
+    for index in range(20):
+        save(tmp_path / "films" / "ab"[index % 2] / "clip" / f"{index}.jpg", noise(128, 128))
+    settings = ["data.clips=2", "model.weights=null", "model.name=resnet20", "train.max_steps=0"]
+    run = train(tmp_path / "films", tmp_path / "run", settings=settings)
+    chosen = (run.folder / "recipe.yaml").read_text()
+    assert "2 train; 224 x 224 x 6" in run.stderr and "freeze: false" in chosen and "flip" not in chosen
 
 
 def test_a_resume_notices_a_lost_frame(recipe, moves, tmp_path):

@@ -47,10 +47,32 @@ static void clear(iso_dataset *base) {
     free(self->clips);
 }
 
-/* Numbers in names count by their value, so that 2.jpg comes before 10.jpg. */
+/* Numbers in names count by their value, so that 2.jpg comes before 10.jpg, and 02.jpg before 010.jpg. */
+static int compare_naturally(const char *first, const char *second) {
+    static const char digits[] = "0123456789";
+    while (*first && *second) {
+        size_t length = 1;
+        if (strchr(digits, *first) && strchr(digits, *second)) {
+            first += strspn(first, "0");
+            second += strspn(second, "0");
+            length = strspn(first, digits);
+            if (length != strspn(second, digits))
+                return length < strspn(second, digits) ? -1 : 1;
+        }
+        int order = strncmp(first, second, length);
+        if (order)
+            return order;
+        first += length;
+        second += length;
+    }
+    return strcmp(first, second);
+}
+
 static int compare_frames(const void *a, const void *b, void *files) {
-    return strverscmp(iso_folder_file(files, *(const int64_t *)a),
-                      iso_folder_file(files, *(const int64_t *)b));
+    const char *first = iso_path_name(iso_folder_file(files, *(const int64_t *)a));
+    const char *second = iso_path_name(iso_folder_file(files, *(const int64_t *)b));
+    int order = compare_naturally(first, second);
+    return order ? order : strcmp(first, second);
 }
 
 /* With its slash. */

@@ -1,0 +1,301 @@
+#include "data/sources/label_sheet.h"
+
+#include "core/memory.h"
+#include "core/scalar.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    PROBED_ROWS = 32,
+    PROBED_COLUMNS = 256,
+};
+
+static bool is_file(const char *root, const char *name) {
+    char path[2 * ISO_SAMPLE_NAME_BYTES];
+    struct stat about;
+    snprintf(path, sizeof path, "%s/%s", name[0] == '/' ? "" : root, name);
+    return stat(path, &about) == 0 && S_ISREG(about.st_mode);
+}
+
+static void list_root(iso_label_sheet *self) {
+    iso_source_options options = {.path = self->root};
+    self->listed = true;
+    if (iso_source_folder.open(&options, &self->listing, NULL) == ISO_OK &&
+        iso_name_index_build(self->listing, &self->index, NULL) != ISO_OK)
+        iso_name_index_clear(&self->index);
+}
+
+static iso_status list_clips(iso_label_sheet *self) {
+    iso_source_options options = {.path = self->root, .schema = self->options->schema};
+    iso_status status = iso_folder_of_clips(&options, &self->listing, self->error);
+    return status == ISO_OK ? iso_name_index_build(self->listing, &self->index, self->error) : status;
+}
+
+static bool is_video_name(const char *name) {
+    static const char *const endings[] = {".avi", ".mp4", ".mov", ".mkv", ".webm", ".mpg", NULL};
+    return iso_word_find(name + iso_name_stem(name), endings) >= 0;
+}
+
+/* What follows a dot in a folder's name is no ending, and may not be left out. */
+static int64_t find_clip(const iso_label_sheet *self, char name[ISO_SAMPLE_NAME_BYTES]) {
+    int64_t found = name[0] ? iso_name_index_find(&self->index, name, true) : ISO_NAME_MISSING;
+    if (found < 0)
+        return ISO_NAME_MISSING;
+    char stored[ISO_SAMPLE_NAME_BYTES];
+    self->listing->methods->name(self->listing, found, false, stored, sizeof stored);
+    if (strcmp(name + iso_name_stem(name), stored + iso_name_stem(stored)) != 0)
+        return ISO_NAME_MISSING;
+    memcpy(name, stored, strlen(stored) + 1);
+    return found;
+}
+
+/* Makes an absolute name relative, at the folder on its path that is the root, however that is spelt. */
+static void drop_root(const char *root, char *name) {
+    struct stat wanted, about;
+    for (char *slash = name[0] == '/' && stat(root, &wanted) == 0 ? name : NULL; slash;
+         slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        bool is_root =
+            stat(name, &about) == 0 && about.st_dev == wanted.st_dev && about.st_ino == wanted.st_ino;
+        *slash = '/';
+        if (is_root) {
+            memmove(name, slash + 1, strlen(slash));
+            return;
+        }
+    }
+}
+
+/* A clip is named by its folder, or by the video from which that folder has its name. */
+static int64_t locate_clip(const iso_label_sheet *self, char name[ISO_SAMPLE_NAME_BYTES]) {
+    for (size_t length = strlen(name); length > 0 && name[length - 1] == '/';)
+        name[--length] = '\0';
+    drop_root(self->root, name);
+    int64_t found = find_clip(self, name);
+    if (found >= 0 || !is_video_name(name))
+        return found;
+    name[iso_name_stem(name)] = '\0';
+    return find_clip(self, name);
+}
+
+/* Writes the name of the cell's file. Returns 0 or more, ISO_NAME_MISSING or ISO_NAME_AMBIGUOUS. */
+static int64_t locate(iso_label_sheet *self, const char *cell, bool may_list,
+                      char name[ISO_SAMPLE_NAME_BYTES]) {
+    while (cell[0] == '.' && (cell[1] == '/' || cell[1] == '\\'))
+        cell += 2;
+    snprintf(name, ISO_SAMPLE_NAME_BYTES, "%s", cell);
+    for (char *slash = strchr(name, '\\'); slash; slash = strchr(slash, '\\'))
+        *slash = '/';
+    if (self->clips)
+        return locate_clip(self, name);
+    if (is_file(self->root, name))
+        return 0;
+    if (!may_list)
+        return ISO_NAME_MISSING;
+    if (!self->listed)
+        list_root(self);
+    bool has_ending = iso_folder_has_image_name(name);
+    int64_t found = iso_name_index_find(&self->index, name, has_ending);
+    if (found < 0)
+        return has_ending ? ISO_NAME_MISSING : found;
+    char stored[ISO_SAMPLE_NAME_BYTES];
+    self->listing->methods->name(self->listing, found, false, stored, sizeof stored);
+    if (has_ending && !iso_word_equal(stored + iso_name_stem(stored), name + iso_name_stem(name)))
+        return ISO_NAME_MISSING;
+    memcpy(name, stored, strlen(stored) + 1);
+    return found;
+}
+
+/* The column called `name` in one of the first `rows` rows, which `*row` receives; else -1. */
+static int find_named(const iso_csv *csv, int64_t rows, const char *name, int64_t *row) {
+    for (*row = 0; *row < ISO_MIN(rows, csv->count); ++*row) {
+        int column = iso_csv_find(csv, *row, name);
+        if (column >= 0)
+            return column;
+    }
+    return -1;
+}
+
+/* A column by its name in the header, or by its number from 1. */
+static iso_status find_column(const iso_label_sheet *self, int64_t rows, const char *name, int *column) {
+    int64_t row = 0, number = 0;
+    *column = find_named(&self->csv, rows, name, &row);
+    if (iso_integer_parse(name, &number) && number >= 1 && number <= self->csv.columns)
+        *column = (int)number - 1;
+    if (*column >= 0)
+        return ISO_OK;
+    return iso_fail(self->error, ISO_ERROR_DATA,
+                    "%s has no column \"%s\"; give a name from its header, or a number from 1",
+                    self->csv.path, name);
+}
+
+/* How many of the first rows name a file in this column; `*first` is the first that does. */
+static int count_files(iso_label_sheet *self, int column, bool may_list, int64_t *first) {
+    int files = 0;
+    for (int64_t row = ISO_MIN(self->csv.count, PROBED_ROWS) - 1; row >= 0; row--) {
+        char name[ISO_SAMPLE_NAME_BYTES];
+        const char *cell = iso_csv_cell(&self->csv, row, column);
+        if (locate(self, cell, may_list, name) != ISO_NAME_MISSING || iso_folder_has_image_name(cell)) {
+            files++;
+            *first = row;
+        }
+    }
+    return files;
+}
+
+/* Whether each of the first rows names another file. */
+static bool lists_files(iso_label_sheet *self, int64_t first, int column) {
+    for (int64_t row = first; row < ISO_MIN(self->csv.count, PROBED_ROWS); row++) {
+        char name[ISO_SAMPLE_NAME_BYTES];
+        const char *cell = iso_csv_cell(&self->csv, row, column);
+        for (int64_t above = first; above < row; above++)
+            if (strcmp(cell, iso_csv_cell(&self->csv, above, column)) == 0)
+                return false;
+        if (locate(self, cell, self->listed, name) == ISO_NAME_MISSING)
+            return false;
+    }
+    return true;
+}
+
+/* An id may only number the rows, so it tells nothing beside another column that could list the files. */
+static bool is_titled_file(iso_label_sheet *self, int64_t first, int column) {
+    static const char *const titles[] = {"file",  "filename", "file_name", "path",
+                                         "image", "image_id", "name",      NULL};
+    static const char *const clip_titles[] = {"video", "video_id", "clip", "clip_id", NULL};
+    const char *title = first > 0 ? iso_csv_cell(&self->csv, first - 1, column) : "";
+    if (!iso_word_equal(title, "id"))
+        return iso_word_find(title, titles) >= 0 || (self->clips && iso_word_find(title, clip_titles) >= 0);
+    for (int other = 0; self->csv.columns > 2 && other < ISO_MIN(self->csv.columns, PROBED_COLUMNS); other++)
+        if (other != column && *iso_csv_cell(&self->csv, first - 1, other) && lists_files(self, first, other))
+            return false;
+    return true;
+}
+
+/* Numbered files without endings look like numbered labels, so a tie needs a title that tells. */
+static iso_status find_files(iso_label_sheet *self) {
+    int from = 0, end = ISO_MIN(self->csv.columns, PROBED_COLUMNS), best = 0;
+    if (self->options->file_column) {
+        iso_status status = find_column(self, PROBED_ROWS, self->options->file_column, &from);
+        if (status != ISO_OK)
+            return status;
+        end = from + 1;
+    }
+    bool tied = false;
+    for (int pass = 0; pass < 2 && best == 0; pass++)
+        for (int column = from; column < end; column++) {
+            int64_t first = 0;
+            int files = count_files(self, column, pass == 1, &first);
+            int score = files + (files > 0 && is_titled_file(self, first, column) ? PROBED_ROWS : 0);
+            tied = score > best ? false : tied || score == best;
+            if (score > best) {
+                best = score;
+                self->file_column = column;
+                self->first = first;
+            }
+        }
+    if (best == 0 && self->clips)
+        return iso_fail(
+            self->error, ISO_ERROR_DATA,
+            "%s names no folder of frames in %s; if they are elsewhere, write {path: CSV, root: FOLDER}",
+            self->csv.path, self->root);
+    if (best == 0)
+        return iso_fail(
+            self->error, ISO_ERROR_DATA,
+            "%s names no image in %s; if the images are elsewhere, write {path: CSV, root: FOLDER}, "
+            "and for a table of numbers set data.target to {column: NAME}",
+            self->csv.path, self->root);
+    return tied ? iso_fail(self->error, ISO_ERROR_DATA,
+                           "%s: several columns name files; choose one: {path: CSV, file_column: NAME}",
+                           self->csv.path)
+                : ISO_OK;
+}
+
+static iso_status find_labels(iso_label_sheet *self) {
+    static const char *const titles[] = {"label", "class", "category", "target", "labels", "class_name"};
+    const iso_source_options *options = self->options;
+    const char *name = options->label_column ? options->label_column : options->schema->column;
+    if (name)
+        return find_column(self, self->first, name, &self->label_column);
+    for (size_t i = 0; self->first > 0 && i < ISO_COUNT(titles); i++) {
+        self->label_column = iso_csv_find(&self->csv, self->first - 1, titles[i]);
+        if (self->label_column >= 0 && self->label_column != self->file_column)
+            return ISO_OK;
+    }
+    int others = 0;
+    const char *cell = self->csv.rows[self->first].text;
+    for (int column = 0; column < self->csv.rows[self->first].cells; column++, cell = iso_csv_next(cell))
+        if (*cell && column != self->file_column && column != self->group_column) {
+            self->label_column = column;
+            others++;
+        }
+    if (others == 1)
+        return ISO_OK;
+    return iso_csv_fail(&self->csv, self->first, self->error, "%s",
+                        others ? "several columns could hold the label; choose one by its name or number: "
+                                 "{path: CSV, label_column: NAME}"
+                               : "the file has no label beside it; separate the two by a comma, ; or a tab");
+}
+
+/* Lists in the manner of Caffe: "cats/1.jpg 0". A name may hold spaces, so they are never guessed. */
+static bool is_spaced_list(const iso_label_sheet *self) {
+    const iso_csv *csv = &self->csv;
+    char name[ISO_SAMPLE_NAME_BYTES];
+    snprintf(name, sizeof name, "%s", csv->rows[csv->count - 1].text);
+    bool is_name = self->clips ? locate_clip(self, name) >= 0 : iso_folder_has_image_name(name);
+    char *space = strrchr(name, ' ');
+    if (csv->columns > 1 || !space || is_name)
+        return false;
+    *space = '\0';
+    return self->clips ? locate_clip(self, name) >= 0 : iso_folder_has_image_name(name);
+}
+
+static iso_status find_columns(iso_label_sheet *self) {
+    const char *group_by = self->options->schema->group_by;
+    if (is_spaced_list(self))
+        return iso_csv_fail(
+            &self->csv, self->csv.count - 1, self->error,
+            "a space parts the file from its label; use commas, or add the first line \"sep= \"");
+    iso_status status = find_files(self);
+    if (status == ISO_OK && group_by)
+        status = find_column(self, self->first, group_by, &self->group_column);
+    return status == ISO_OK && self->options->needs_labels ? find_labels(self) : status;
+}
+
+iso_status iso_label_sheet_open(const iso_source_options *options, iso_label_sheet *sheet, iso_error *error) {
+    *sheet = (iso_label_sheet){.options = options,
+                               .clips = options->schema->clips.frames > 0,
+                               .label_column = -1,
+                               .group_column = -1,
+                               .error = error};
+    size_t folder_length = (size_t)(iso_path_name(options->path) - options->path);
+    sheet->root =
+        options->root ? strdup(options->root) : strndup(options->path, ISO_MAX(folder_length, 2) - 1);
+    iso_status status =
+        sheet->root ? iso_csv_read(options->path, &sheet->csv, error) : iso_fail_memory(error);
+    if (status == ISO_OK && sheet->clips)
+        status = list_clips(sheet);
+    return status == ISO_OK ? find_columns(sheet) : status;
+}
+
+void iso_label_sheet_close(iso_label_sheet *sheet) {
+    free(sheet->root);
+    iso_name_index_clear(&sheet->index);
+    iso_dataset_release(sheet->listing);
+    iso_csv_clear(&sheet->csv);
+}
+
+int64_t iso_label_sheet_locate(iso_label_sheet *sheet, int64_t row, char name[ISO_SAMPLE_NAME_BYTES]) {
+    return locate(sheet, iso_csv_cell(&sheet->csv, row, sheet->file_column), true, name);
+}
+
+bool iso_csv_names_images(const char *path) {
+    iso_csv csv;
+    bool found = false;
+    if (iso_csv_read(path, &csv, NULL) == ISO_OK)
+        for (int column = 0; column < ISO_MIN(csv.columns, PROBED_COLUMNS); column++)
+            found |= iso_folder_has_image_name(iso_csv_cell(&csv, csv.count / 2, column));
+    iso_csv_clear(&csv);
+    return found;
+}
