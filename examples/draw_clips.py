@@ -1,5 +1,6 @@
 """Draws clips of a stick figure, as FOLDER/ACTION/CLIP/FRAME.jpg, for trying torch_actions.py without videos.
 
+    pip install pillow
     python examples/draw_clips.py actions
 
 Each action has a twin that is the same clip played backwards, so that no more than half of all clips can be
