@@ -130,11 +130,13 @@ def test_each_replica_starts_a_process_for_each_of_its_gpus(recipe, tmp_path):
 
 def test_a_branch_keeps_its_parent_when_rank_0_dies_before_its_first_checkpoint(recipe, tmp_path):
     """By then the primary's other process has done its part of the save."""
-    machine = with_driver(strict_environment(2))
+    machine = strict_environment(2)
     parent = train(recipe, tmp_path / "parent", "-n", 1, settings=["train.max_steps=2"], env=machine)
     with Job(recipe, tmp_path, {"workerpool0": 1, "workerpool1": 1}) as job:
         fault = with_fault(job.out / ".generations/1/checkpoints", at=1, signal=int(signal.SIGKILL))
         for pool in job.pools:
-            job.begin(pool, "--from", parent.folder, settings=["train.max_steps=3"], **fault | machine)
+            job.begin(
+                pool, "--from", parent.folder, settings=["train.max_steps=3"], **with_driver(machine | fault)
+            )
         said = ending(job.running["workerpool0"], 0)
     assert "restart 1 of 3" in said and min(saved_steps(job.out)) >= 2
