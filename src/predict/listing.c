@@ -178,6 +178,8 @@ void iso_listing_name(const iso_listing *listing, int64_t index, char name[ISO_S
     if (!at->failure)
         at->dataset->methods->name(at->dataset, index - at->first, false, name + length,
                                    ISO_SAMPLE_NAME_BYTES - length);
+    if (!name[length]) /* the folder is a clip itself */
+        snprintf(name, ISO_SAMPLE_NAME_BYTES, "%s", at->operand);
 }
 
 /* The length of the folder that all homes start with. */

@@ -225,7 +225,7 @@ def test_eval_and_predict_take_folders_of_frames(run, moves):
     assert [row["label"] for row in rows] == ["left"] * 12 + ["right"] * 12
     done = isotrain("predict", run.folder, moves / "left/v00", moves / "left/v00/0.png", status=1)
     (alone,) = csv.DictReader(io.StringIO(done.stdout))
-    assert alone["probability"] == rows[0]["probability"]
+    assert alone == rows[0]
     assert "0.png: the model takes clips" in done.stderr
 
 
