@@ -84,11 +84,11 @@ def _place() -> list[int]:
 
 @functools.cache
 def _join() -> c_void_p:
-    text = os.environ.get("ISOTRAIN_TIMEOUT") or "0"
+    text = os.environ.get("ISOTRAIN_TIMEOUT_SECONDS") or "0"
     try:
         options = GroupOptions(timeout_seconds=float(text))
     except ValueError:
-        raise UsageError(f"ISOTRAIN_TIMEOUT must be a number of seconds, not {text!r}") from None
+        raise UsageError(f"ISOTRAIN_TIMEOUT_SECONDS must be a number of seconds, not {text!r}") from None
     handle = create("iso_group_create", options)
     atexit.register(_leave, handle, os.getpid())
     if multiprocessing.parent_process():  # one that was forked ends without atexit
