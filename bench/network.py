@@ -145,7 +145,7 @@ def compare_ddp(hosts: Any) -> None:
     program += [f"ISOTRAIN_LIBRARY={BUILD / 'libisotrain.so'}", sys.executable, str(ROOT / "bench/ddp.py")]
     hosts.limit(DDP_RATE)
     for overlap in "01":
-        table = launch(hosts, 2, "run", "--", *program, "--seconds", 25, ISOTRAIN_OVERLAP=overlap)
+        table = launch(hosts, 2, "run", "--", *program, "--seconds", 40, ISOTRAIN_OVERLAP=overlap)
         print(f"\nat {DDP_RATE}/s, with ISOTRAIN_OVERLAP={overlap}\n{table}", end="", flush=True)
 
 
