@@ -242,7 +242,7 @@ def ratio(contender: Contender, family: str, contenders: list[Contender]) -> str
 
 
 def print_table(job: Job, contenders: list[Contender]) -> None:
-    row = "{:<24}{:>10}{:>18}{:>14}{:>14}  {}"
+    row = "{:<24}{:>10}{:>20}{:>14}{:>14}  {}"
     print(
         "\n"
         + row.format(job.recipe, "images/s", "least to most", "to best fp32", "to best bf16", "").rstrip()

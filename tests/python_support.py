@@ -3,7 +3,8 @@
 import pytest
 from support import BUILD
 
+SANITIZED = "ISOTRAIN_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
 loads_library = pytest.mark.skipif(
-    "ISOTRAIN_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text(),
+    SANITIZED,
     reason="Python cannot load a library that is built with the address sanitizer",
 )

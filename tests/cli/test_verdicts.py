@@ -18,6 +18,7 @@ from bottlenecks import (
     observe,
     write_inputs,
 )
+from python_support import SANITIZED
 from support import failure, isotrain, train
 
 SECONDS = 1.05  # times are judged after one
@@ -42,6 +43,8 @@ def test_each_bottleneck_gets_its_own_verdict(inputs, tmp_path, name):
     case = BOTTLENECKS[name]
     if len(CORES) < case.cores:
         pytest.skip(f"it needs {case.cores} cores")
+    if case.kind == "checkpoints" and SANITIZED:
+        pytest.skip("the sanitizers slow a step far more than the writing of a checkpoint")
     run = observe(inputs, tmp_path / "run", case.setup, SECONDS)
     assert advised(case, run)
     # A few steps on such data may also leave the loss flat.
