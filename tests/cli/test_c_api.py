@@ -8,11 +8,11 @@ import shutil
 import numpy as np
 import pytest
 from data_support import dump, noise, save
+from python_support import SANITIZED
 from support import BUILD, ROOT, finish, start, write_recipe
 
 HEADERS = sorted((ROOT / "include" / "isotrain").glob("*.h"))
 STRICT = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
-SANITIZED = "ISOTRAIN_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
 
 
 def run(*command):

@@ -8,12 +8,12 @@ import signal
 import numpy as np
 import pytest
 from comm_tools import environment, mpirun, needs_mpi
+from python_support import SANITIZED
 from support import BUILD, ISOTRAIN, ROOT, failure, finish, isotrain, start, train
 
 COUNT, LEAVES, STEPS = 9001, 13, 12
 VALUES = np.random.default_rng(5).normal(size=(LEAVES, COUNT)).astype(np.float32)
 CACHE = (BUILD / "CMakeCache.txt").read_text()
-SANITIZED = "ISOTRAIN_SANITIZE:BOOL=ON" in CACHE
 USAGE, NUMERIC, COMM, UNSUPPORTED = 1, 5, 6, 7
 
 

@@ -6,12 +6,11 @@ import shutil
 
 import pytest
 from installed import HAS_MPI, assert_trains_as_the_build, commands, flags, install, outside
+from python_support import SANITIZED
 from support import BUILD, ROOT
 
 CACHE = (BUILD / "CMakeCache.txt").read_text()
-pytestmark = pytest.mark.skipif(
-    "ISOTRAIN_SANITIZE:BOOL=ON" in CACHE, reason="a build with the sanitizers is not for installing"
-)
+pytestmark = pytest.mark.skipif(SANITIZED, reason="a build with the sanitizers is not for installing")
 
 
 @pytest.fixture(scope="module")
